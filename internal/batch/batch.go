@@ -1,0 +1,150 @@
+// Package batch coalesces concurrent calls: those that arrive while one batch
+// is in flight travel together in the next. There is no timer, so a lone call
+// never waits, and no goroutine outlives the work.
+package batch
+
+import (
+	"context"
+	"hash/maphash"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Call is one caller's item in a batch.
+type Call[T any] struct {
+	Key  string
+	Item T
+
+	ctx  context.Context
+	done chan struct{}
+	err  error
+}
+
+// Abandoned reports whether the caller has stopped waiting for the result.
+func (c *Call[T]) Abandoned() bool { return c.ctx.Err() != nil }
+
+// Wait returns once the call's batch has run, after which Item is the
+// caller's again. If the caller's context ends first it returns that error,
+// and the item may or may not be run; the caller must then leave it alone.
+func (c *Call[T]) Wait() error {
+	select {
+	case <-c.done:
+		return c.err
+	case <-c.ctx.Done():
+	}
+	select {
+	case <-c.done:
+		return c.err
+	default:
+		return c.ctx.Err()
+	}
+}
+
+// Coalescer runs batches on a fixed number of lanes. A key always takes the
+// same lane, so calls with one key run in the order of their arrival.
+type Coalescer[T any] struct {
+	run   func([]*Call[T])
+	size  int
+	seed  maphash.Seed
+	lanes []lane[T]
+}
+
+type lane[T any] struct {
+	mu      sync.Mutex
+	queue   []*Call[T]
+	running bool
+}
+
+// New returns a Coalescer with at most lanes batches in flight, of at most
+// size calls each. run gets the calls sorted by key, and leaves each result in
+// its item. It must bound its own time: it belongs to no caller's context,
+// since one caller's cancellation must not fail the others.
+func New[T any](lanes, size int, run func([]*Call[T])) *Coalescer[T] {
+	return &Coalescer[T]{run: run, size: size, seed: maphash.MakeSeed(), lanes: make([]lane[T], lanes)}
+}
+
+// Do queues the item and waits for it; see [Call.Wait].
+func (c *Coalescer[T]) Do(ctx context.Context, key string, item T) error {
+	return c.Start(ctx, key, item).Wait()
+}
+
+// Start queues the item. It is dropped if ctx ends before its batch starts.
+func (c *Coalescer[T]) Start(ctx context.Context, key string, item T) *Call[T] {
+	call := newCall(ctx, key, item)
+	c.enqueue(c.lane(key), call)
+	return call
+}
+
+// StartAll queues the items at once, so that they share as few batches as
+// they can.
+func (c *Coalescer[T]) StartAll(ctx context.Context, items []T, key func(T) string) []*Call[T] {
+	calls := make([]*Call[T], len(items))
+	byLane := make(map[*lane[T]][]*Call[T], len(c.lanes))
+	for i, item := range items {
+		calls[i] = newCall(ctx, key(item), item)
+		l := c.lane(calls[i].Key)
+		byLane[l] = append(byLane[l], calls[i])
+	}
+	for l, share := range byLane {
+		c.enqueue(l, share...)
+	}
+	return calls
+}
+
+func newCall[T any](ctx context.Context, key string, item T) *Call[T] {
+	return &Call[T]{Key: key, Item: item, ctx: ctx, done: make(chan struct{})}
+}
+
+func (c *Coalescer[T]) lane(key string) *lane[T] {
+	return &c.lanes[maphash.String(c.seed, key)%uint64(len(c.lanes))]
+}
+
+func (c *Coalescer[T]) enqueue(l *lane[T], calls ...*Call[T]) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queue = append(l.queue, calls...)
+	if !l.running {
+		l.running = true
+		go c.drain(l)
+	}
+}
+
+func (c *Coalescer[T]) drain(l *lane[T]) {
+	for {
+		calls := l.take(c.size)
+		if len(calls) == 0 {
+			return
+		}
+		slices.SortStableFunc(calls, func(a, b *Call[T]) int { return strings.Compare(a.Key, b.Key) })
+		c.run(calls)
+		for _, call := range calls {
+			close(call.done)
+		}
+		// Let the callers just woken queue their next call. Otherwise the first
+		// of them would travel alone while the rest wait a whole round trip.
+		runtime.Gosched()
+	}
+}
+
+// take returns the next batch, or marks the lane as stopped if there is none.
+func (l *lane[T]) take(size int) []*Call[T] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	calls := make([]*Call[T], 0, min(size, len(l.queue)))
+	for len(l.queue) > 0 && len(calls) < size {
+		call := l.queue[0]
+		l.queue[0], l.queue = nil, l.queue[1:]
+		if call.err = call.ctx.Err(); call.err != nil {
+			close(call.done)
+			continue
+		}
+		calls = append(calls, call)
+	}
+	if len(l.queue) == 0 {
+		l.queue = nil
+	}
+	l.running = len(calls) > 0
+	return calls
+}

@@ -1,0 +1,59 @@
+// Package connect opens a store from a URL, for the commands and the tests.
+package connect
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/locks/locks/internal/finding"
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// Store is an opened URL. Nothing has been sent to it yet.
+type Store struct {
+	// DB is the pool of a SQL store, on which the caller chooses a strategy.
+	DB *sql.DB
+	// Driver and Diagnose are set for the other stores.
+	Driver   driver.Driver
+	Diagnose func(context.Context) []finding.Finding
+	// Close closes the client, after any Locker on it has been closed.
+	Close func() error
+}
+
+// ErrBadURL is wrapped by every error of Open.
+var ErrBadURL = errors.New("bad URL")
+
+// An opener gets a URL whose scheme is in lower case. It does no I/O, and its
+// errors never quote the URL, which may hold a password.
+type opener func(url string) (*Store, error)
+
+// schemes is filled by the file of each store.
+var schemes = map[string]opener{}
+
+// Open opens a URL, or a DSN of go-sql-driver/mysql.
+func Open(url string) (*Store, error) {
+	s, err := open(strings.TrimSpace(url))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadURL, err)
+	}
+	return s, nil
+}
+
+func open(url string) (*Store, error) {
+	scheme, rest, isURL := strings.Cut(url, "://")
+	scheme = strings.ToLower(scheme)
+	switch open := schemes[scheme]; {
+	case url == "":
+		return nil, errors.New("it is empty")
+	case isURL && open != nil:
+		return open(scheme + "://" + rest)
+	case !isURL && isMySQLDSN(url):
+		return openMySQLDSN(url)
+	}
+	return nil, fmt.Errorf("it must start with one of %s://", strings.Join(slices.Sorted(maps.Keys(schemes)), "://, "))
+}

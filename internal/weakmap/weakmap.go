@@ -1,0 +1,51 @@
+// Package weakmap attaches state to an object that the application owns, such
+// as a *sql.DB, without keeping that object alive.
+package weakmap
+
+import (
+	"runtime"
+	"sync"
+	"weak"
+)
+
+// Map forgets an entry when its key is collected. A value must not refer to
+// its key; use [Shared] if it does. The zero Map is ready for use.
+type Map[K, V any] struct {
+	entries sync.Map // weak.Pointer[K] to *V
+}
+
+// Get returns the key's value, which starts as the zero V.
+func (m *Map[K, V]) Get(key *K) *V {
+	k := weak.Make(key)
+	v, ok := m.entries.Load(k)
+	if !ok {
+		if v, ok = m.entries.LoadOrStore(k, new(V)); !ok {
+			runtime.AddCleanup(key, func(k weak.Pointer[K]) { m.entries.Delete(k) }, k)
+		}
+	}
+	return v.(*V)
+}
+
+// Shared gives all callers with one key the same value, for as long as any of
+// them refers to it. The zero Shared is ready for use.
+type Shared[K, V any] struct {
+	slots Map[K, slot[V]]
+}
+
+type slot[V any] struct {
+	mu    sync.Mutex
+	value weak.Pointer[V]
+}
+
+// Get returns the key's value, and calls create if there is none.
+func (s *Shared[K, V]) Get(key *K, create func(*K) *V) *V {
+	slot := s.slots.Get(key)
+	slot.mu.Lock()
+	defer slot.mu.Unlock()
+	v := slot.value.Value()
+	if v == nil {
+		v = create(key)
+		slot.value = weak.Make(v)
+	}
+	return v
+}

@@ -1,0 +1,241 @@
+package sqllock
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
+	"time"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+const (
+	// attemptLimit bounds one call of a driver. A grant that took longer is
+	// thrown away, so no token is older than this when it is handed out: far
+	// less than the minute for which the reaper must keep a free row.
+	attemptLimit = 10 * time.Second
+	// waitGrace is how long past WithMaxWait an answer is still awaited, so
+	// that a very short wait can take a free name.
+	waitGrace = 2 * time.Second
+	// settleWait is how long a failed Acquire stays to see its traces removed,
+	// so that the caller's next call does not run into them.
+	settleWait = 200 * time.Millisecond
+	// maxStale is how many grants in a row may arrive too late to be of use.
+	maxStale = 3
+
+	pollGrid   = 5 * time.Millisecond // polls are rounded up to this, so that they coalesce
+	pollHead   = 30 * time.Millisecond
+	pollMax    = 250 * time.Millisecond
+	pollPushed = time.Second
+)
+
+// acquire gets name for a call that begin has admitted. A name that is still
+// busy at until is ErrLocked; the zero time means no limit.
+func (l *Locker) acquire(ctx context.Context, name string, cfg *config, until time.Time) (*Lock, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	if lock, err := l.reenter(ctx, name, cfg); lock != nil || err != nil {
+		return lock, err
+	}
+
+	c := contest{locker: l, cfg: cfg, name: name, start: time.Now(), until: until}
+	lock, err := c.run(ctx)
+	if err != nil {
+		cfg.observe(ctx, Event{Kind: EventNotAcquired, Name: name, Duration: time.Since(c.start), Err: err})
+	}
+	return lock, err
+}
+
+// contest is one call's wait for one name.
+type contest struct {
+	locker       *Locker
+	cfg          *config
+	name         string
+	start, until time.Time
+	waiter       *waiter
+
+	req    driver.Request
+	traces bool // the store or the driver may have something under req.ID
+	polls  int  // how often the store has said busy
+}
+
+func (c *contest) run(ctx context.Context) (*Lock, error) {
+	if ctx.Err() != nil {
+		return nil, ended(ctx)
+	}
+	c.waiter = c.locker.join(c.name)
+	defer c.locker.leave(c.name, c.waiter)
+	if err := c.reachHead(ctx); err != nil {
+		return nil, err
+	}
+
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // never fails
+	c.req = driver.Request{
+		Name: c.name, ID: hex.EncodeToString(id[:]), Owner: c.cfg.owner, Lease: c.cfg.lease,
+		Fixed: c.cfg.fixed, Shared: c.cfg.shared, Limit: c.cfg.limit,
+	}
+	if !c.outOfTime() {
+		c.req.Wake = c.waiter.nudge
+	}
+	lock, err := c.contend(ctx)
+	if err != nil && c.traces {
+		c.locker.settle(ctx, c.cfg, c.req.Grant(0))
+	}
+	return lock, err
+}
+
+func (c *contest) outOfTime() bool { return !c.until.IsZero() && !time.Now().Before(c.until) }
+
+// reachHead waits for the calls that came earlier on this Locker. A call that
+// is out of time stays until one of them has to wait, since up to then the
+// name may have room for it.
+func (c *contest) reachHead(ctx context.Context) error {
+	for {
+		late := c.outOfTime()
+		head, busy := c.locker.standing(c.waiter, late)
+		switch {
+		case head:
+			return nil
+		case late && busy != nil:
+			return busy
+		case late && time.Since(c.until) >= c.grace():
+			return fmt.Errorf("%w: no answer in time to an earlier call for this name", ErrUnavailable)
+		}
+		next := c.until
+		if late {
+			next = next.Add(c.grace())
+		}
+		if err := c.pause(ctx, next); err != nil {
+			return err
+		}
+	}
+}
+
+// grace is how long past c.until the store may take to answer.
+func (c *contest) grace() time.Duration {
+	if c.cfg.maxWait == 0 {
+		return attemptLimit
+	}
+	return waitGrace
+}
+
+// pause waits for a nudge, or until the given time if it is not zero.
+func (c *contest) pause(ctx context.Context, until time.Time) error {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		due = timer.C
+	}
+	select {
+	case <-c.waiter.wake:
+	case <-due:
+	case <-ctx.Done():
+		return ended(ctx)
+	case <-c.locker.closing:
+		return ErrClosed
+	}
+	return nil
+}
+
+// contend asks the store until it grants the name.
+func (c *contest) contend(ctx context.Context) (*Lock, error) {
+	var answered time.Time // when the store last said busy
+	for stale := 0; ; {
+		sent := time.Now()
+		grant, err := c.attempt(ctx, sent)
+		var delay time.Duration
+		switch {
+		case err == nil && fresh(grant, sent):
+			return c.locker.admit(ctx, c.cfg, grant, sent, c.start)
+		case ctx.Err() != nil:
+			return nil, ended(ctx)
+		case err == nil:
+			// Asking again under the same id starts the lease anew.
+			if stale++; stale == maxStale {
+				return nil, fmt.Errorf("%w: it takes %v to answer, which a lease of %v cannot cover; use a longer lease",
+					ErrUnavailable, time.Since(sent).Round(time.Millisecond), grant.Lease)
+			}
+			continue
+		case errors.Is(err, ErrLocked):
+			if c.req.Wake == nil {
+				return nil, err
+			}
+			answered, delay = time.Now(), c.noteBusy(ctx, err)
+		case errors.Is(err, ErrUnavailable) && c.polls > 0 && time.Since(answered) < max(c.cfg.lease, attemptLimit):
+			// A store that has answered this call is given time to come back.
+			delay = jitter(pollMax)
+		default:
+			return nil, err
+		}
+
+		next := c.locker.onGrid(delay)
+		if !c.until.IsZero() && next.After(c.until) {
+			next = c.until
+		}
+		if err := c.pause(ctx, next); err != nil {
+			return nil, err
+		}
+		if c.outOfTime() {
+			return nil, err
+		}
+	}
+}
+
+// attempt asks the store once.
+func (c *contest) attempt(ctx context.Context, now time.Time) (driver.Grant, error) {
+	select {
+	case <-c.waiter.wake: // this attempt will see whatever the nudge was about
+	default:
+	}
+	limit := attemptLimit
+	if !c.until.IsZero() {
+		limit = min(limit, max(c.until.Sub(now), 0)+c.grace())
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	grant, err := c.locker.driver.Acquire(ctx, c.req)
+	clean := errors.Is(err, driver.ErrNotSent) || errors.Is(err, ErrLocked) && c.req.Wake == nil
+	c.traces = c.traces || !clean
+	return grant, overdue(err)
+}
+
+// fresh reports whether enough of a grant is left for it to be renewed.
+func fresh(g driver.Grant, sent time.Time) bool {
+	return age(sent) < min(g.Lease/2, attemptLimit)
+}
+
+// noteBusy passes the store's answer on, and says when to ask again.
+func (c *contest) noteBusy(ctx context.Context, err error) time.Duration {
+	hints := new(driver.Busy)
+	errors.As(err, &hints)
+	c.locker.block(c.waiter, err)
+	if c.polls++; c.polls == 1 {
+		c.cfg.observe(ctx, Event{Kind: EventBusy, Name: c.name, Holder: hints.Owner, Duration: time.Since(c.start)})
+	}
+
+	// The next in line polls fastest, and backs off as the hold goes on.
+	delay := min(2*time.Millisecond*time.Duration(c.polls), pollHead)
+	delay = min(delay+time.Duration(hints.Ahead)*pollGrid, pollMax)
+	if hints.Pushed {
+		delay = pollPushed
+	}
+	delay = jitter(delay)
+	if hints.Within > 0 {
+		delay = min(delay, hints.Within)
+	}
+	return delay
+}
+
+// jitter returns between half of d and d.
+func jitter(d time.Duration) time.Duration { return d - mathrand.N(d/2+1) }
+
+// onGrid returns the first point of the Locker's polling grid after d.
+func (l *Locker) onGrid(d time.Duration) time.Time {
+	return l.pollTick.Add((time.Since(l.pollTick) + d).Truncate(pollGrid) + pollGrid)
+}

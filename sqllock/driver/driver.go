@@ -1,0 +1,160 @@
+// Package driver is the contract between a sqllock.Locker and a store.
+//
+// A driver makes single attempts. Waiting, renewal, deadlines, reentrancy and
+// the settling of doubtful attempts belong to the Locker, so a driver has no
+// wait loop and no lease timer. Package drivertest checks an implementation.
+//
+// Every method is called concurrently and must return promptly once its
+// context ends. One driver may serve several Lockers.
+package driver
+
+import (
+	"context"
+	"time"
+)
+
+// Driver is what every backend implements. The other interfaces in this
+// package are optional; the Locker reports a missing one as
+// [errors.ErrUnsupported].
+type Driver interface {
+	// Acquire makes one attempt and never waits for a holder. It returns a
+	// [*Busy] when the name cannot be granted now, and wraps
+	// [errors.ErrUnsupported] for a kind of request that it does not serve.
+	//
+	// The Locker repeats a request with the same ID. If that ID already holds
+	// the name, Acquire grants it again. On success the store must keep the
+	// grant for at least Grant.Lease from the moment of this call.
+	Acquire(ctx context.Context, req Request) (Grant, error)
+
+	// Renew keeps each grant for Grant.Lease from the moment of this call, or
+	// only verifies it if it is Fixed. It gets at most [MaxRenewals] grants and
+	// returns one error for each, in order: nil, one that wraps [ErrLost] if
+	// the grant is gone or revoked, and any other if the outcome is unknown.
+	Renew(ctx context.Context, grants []Grant) []error
+
+	// Release removes whatever g.ID has in the store: a grant, a place in the
+	// queue, or the effect of an Acquire that failed or was abandoned, which
+	// must not take effect after it. g.Token is zero in the last two cases.
+	//
+	// The Locker calls it for every ID, even a lost one, unless the only
+	// Acquire returned [ErrNotSent], or a Busy with no Request.Wake. It calls
+	// again after [ErrUnavailable] or a timeout, for about one lease. A driver
+	// frees its own resources for the ID on the first call.
+	//
+	// It wraps [ErrLost] if it is certain that the ID no longer held the name.
+	Release(ctx context.Context, g Grant) error
+}
+
+// MaxRenewals is the most grants that one call of Renew receives.
+const MaxRenewals = 1000
+
+// Request asks for one name. The Locker has validated every field.
+type Request struct {
+	Name  string
+	ID    string // random, 32 hex digits; the only proof of ownership
+	Owner string // a label for people
+	Lease time.Duration
+
+	Fixed  bool // the lease will not be extended
+	Shared bool // the read side of a read/write lock
+	Limit  int  // if above zero, one of this many permits
+
+	// Wake is nil for a single try. Otherwise the caller will ask again until
+	// it is granted or calls Release, so the driver may queue the ID, and may
+	// call Wake whenever another attempt is worthwhile. Wake never blocks.
+	Wake func()
+}
+
+// Grant returns the grant that answers r with the given fencing token.
+func (r Request) Grant(token int64) Grant {
+	return Grant{Name: r.Name, ID: r.ID, Token: token, Lease: r.Lease, Fixed: r.Fixed}
+}
+
+// Grant is one holder's claim on a name.
+type Grant struct {
+	Name  string
+	ID    string
+	Token int64         // above zero, and above that of every earlier grant of Name
+	Lease time.Duration // as granted, which a server may round
+	Fixed bool
+
+	// Ref is the driver's own. It comes back unchanged with the grant.
+	Ref string
+}
+
+// Guarder is a driver that can tie a transaction to a grant.
+type Guarder interface {
+	// Guard wraps [ErrLost] unless it has made sure that no later grant that
+	// conflicts with g has been made, or will be before tx ends.
+	Guard(ctx context.Context, g Grant, tx Tx) error
+}
+
+// Tx is an application's open transaction, from any SQL client.
+type Tx interface {
+	// Exec runs a statement and returns the number of rows that it affected.
+	Exec(ctx context.Context, query string, args ...any) (int64, error)
+	// QueryRow runs a query. If there is no row, the error of Scan matches
+	// database/sql's ErrNoRows.
+	QueryRow(ctx context.Context, query string, args ...any) Row
+}
+
+// Row is the result of [Tx.QueryRow].
+type Row interface {
+	Scan(dest ...any) error
+}
+
+// Lister is a driver that can show who holds what.
+type Lister interface {
+	// List returns one entry for each live holder of a name that starts with
+	// the bytes of prefix, in any order.
+	List(ctx context.Context, prefix string) ([]Info, error)
+}
+
+// Info describes one holder. Times are on the store's clock, and are zero
+// where the store does not know them.
+type Info struct {
+	Name       string
+	Owner      string
+	Token      int64
+	AcquiredAt time.Time
+	ExpiresAt  time.Time
+	ListedAt   time.Time // when the entry was read: the base for age and time left
+	Shared     bool
+	Limit      int // the number of permits, if the holder has one of them
+	Revoked    bool
+	Waiters    []Waiter // the name's queue, first in line first
+}
+
+// Waiter describes one place in a name's queue.
+type Waiter struct {
+	Owner string
+	Since time.Time
+}
+
+// Revoker is a driver that lets an operator take a name from its holders.
+// Neither method fails for a name that is free.
+type Revoker interface {
+	// Revoke makes Renew report ErrLost to the present holders. Their grants
+	// stand until they are released or expire.
+	Revoke(ctx context.Context, name string) error
+	// ForceRelease ends the present grants at once.
+	ForceRelease(ctx context.Context, name string) error
+}
+
+// TickRecorder is a driver that keeps the last finished tick of each name,
+// for good. Ticks are whole microseconds, and later than the Unix epoch.
+type TickRecorder interface {
+	// LastTick returns the tick recorded for g's name, or the zero time, and
+	// the store's clock. It sees every tick recorded before g was granted.
+	LastTick(ctx context.Context, g Grant) (tick, now time.Time, err error)
+	// RecordTick durably raises the record to tick if g still stands, and
+	// wraps [ErrLost] if not. It is safe to repeat.
+	RecordTick(ctx context.Context, g Grant, tick time.Time) error
+}
+
+// Closer is a driver that opens connections or starts goroutines of its own.
+type Closer interface {
+	// Close is called by Locker.Close, after the last Release. It never
+	// closes what the application lent to the driver.
+	Close(ctx context.Context) error
+}

@@ -1,0 +1,52 @@
+package driver
+
+import (
+	"errors"
+	"strconv"
+	"time"
+)
+
+// The errors that a driver wraps. Package sqllock exports the same values.
+var (
+	// ErrLocked means that the name is held by, or promised to, someone else.
+	ErrLocked = errors.New("lock is busy")
+	// ErrLost means that a grant has ended without being released.
+	ErrLost = errors.New("lock was lost")
+	// ErrNotMigrated means that the store lacks the schema.
+	ErrNotMigrated = errors.New(`run migrations.Up or "sqllock migrate up"`)
+	// ErrLimitClash means that the name is in use with another number of permits.
+	ErrLimitClash = errors.New("all users of a name must give the same limit")
+	// ErrUnavailable means that the store gave no answer, or one that says
+	// "not now". It is the only failure that the Locker tries again.
+	ErrUnavailable = errors.New("store is unavailable")
+)
+
+// ErrNotSent is wrapped by Acquire, beside the cause, when the attempt is
+// certain to have left nothing in the store or in the driver. It spares the
+// Locker from calling Release on a store that was never reached.
+var ErrNotSent = errors.New("nothing was written")
+
+// Busy is Acquire's answer when the name cannot be granted now. It matches
+// [ErrLocked]. Its fields are hints, and may all be zero.
+type Busy struct {
+	// Owner is the label of a present holder.
+	Owner string
+	// Ahead is the number of waiters that will be served first.
+	Ahead int
+	// Within is the longest that the caller may wait before it asks again: the
+	// time until a holder expires, or its place in the queue needs refreshing.
+	Within time.Duration
+	// Pushed says that a release will call Request.Wake, so that polling can
+	// be slow.
+	Pushed bool
+}
+
+func (b *Busy) Error() string {
+	if b.Owner == "" {
+		return ErrLocked.Error()
+	}
+	return ErrLocked.Error() + ": held by " + strconv.Quote(b.Owner)
+}
+
+// Unwrap returns [ErrLocked].
+func (b *Busy) Unwrap() error { return ErrLocked }

@@ -1,0 +1,44 @@
+package drivertest
+
+import (
+	"database/sql"
+
+	"github.com/locks/locks/sqllock"
+)
+
+func (s *suite) begin(db *sql.DB) *sql.Tx {
+	s.Helper()
+	tx, err := db.BeginTx(s.ctx, nil)
+	s.must(err)
+	s.Cleanup(func() { _ = tx.Rollback() })
+	return tx
+}
+
+func guardHoldsOffSuccessor(s *suite) {
+	a, b := s.locker(), s.locker()
+	lock := s.free(a, s.short(), sqllock.WithoutRenewal())
+	tx := s.begin(s.OpenDB(s.T))
+	s.must(lock.Guard(s.ctx, tx))
+
+	_, err := b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(2*lock.Lease()))
+	s.is(err, sqllock.ErrLocked)
+	s.is(lock.Err(), sqllock.ErrLost)
+	s.busy(b)
+	s.must(tx.Commit())
+	s.acquire(b)
+}
+
+func guardFailsAfterTakeover(s *suite) {
+	a, b, db := s.locker(), s.locker(), s.OpenDB(s.T)
+	first := s.free(a)
+	// With its long lease, only the database can tell the first holder.
+	s.must(b.ForceRelease(s.ctx, s.name))
+	second := s.free(b)
+
+	tx := s.begin(db)
+	s.is(first.Guard(s.ctx, tx), sqllock.ErrLost)
+	s.must(tx.Rollback())
+	tx = s.begin(db)
+	s.must(second.Guard(s.ctx, tx))
+	s.must(tx.Commit())
+}

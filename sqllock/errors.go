@@ -1,0 +1,102 @@
+package sqllock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// Test for these with [errors.Is]. What a backend cannot do is
+// [errors.ErrUnsupported], and a wait that its context ended is that
+// context's error.
+var (
+	// ErrLocked means that the name is busy.
+	ErrLocked = driver.ErrLocked
+	// ErrLost means that the lock ended without being released: it could not
+	// be renewed, its fixed lease ran out, or an operator took it away.
+	ErrLost = driver.ErrLost
+	// ErrReleased means that the holder released the lock, or closed its Locker.
+	ErrReleased = errors.New("lock was released")
+	// ErrAlreadyHeld means that the context comes from a lock on the same
+	// name, so that waiting would never end. See [Reentrant].
+	ErrAlreadyHeld = errors.New("lock is already held by this context")
+	// ErrClosed means that the Locker has been closed.
+	ErrClosed = errors.New("locker is closed")
+	// ErrInvalidName means that a name is not 1 to 512 bytes of UTF-8 without NUL.
+	ErrInvalidName = errors.New("invalid name")
+	// ErrInvalidArgument means that an option or argument is out of range, or
+	// does not apply to the call.
+	ErrInvalidArgument = errors.New("invalid argument")
+	// ErrLimitClash means that the name is in use with another [WithLimit].
+	ErrLimitClash = driver.ErrLimitClash
+	// ErrNotMigrated means that the database lacks sqllock's tables.
+	ErrNotMigrated = driver.ErrNotMigrated
+	// ErrUnavailable means that the store could not be reached, or could not
+	// serve the call just now. Trying again later may work.
+	ErrUnavailable = driver.ErrUnavailable
+)
+
+const maxNameBytes = 512
+
+func checkName(name string) error {
+	if problem := textProblem(name, maxNameBytes); problem != "" {
+		return fmt.Errorf("%w: it %s", ErrInvalidName, problem)
+	}
+	return nil
+}
+
+// textProblem says why not every store could keep s, if that is so.
+func textProblem(s string, maxBytes int) string {
+	switch {
+	case s == "":
+		return "is empty"
+	case len(s) > maxBytes:
+		return fmt.Sprintf("has %d bytes, and the limit is %d", len(s), maxBytes)
+	case !utf8.ValidString(s):
+		return "is not valid UTF-8"
+	case strings.ContainsRune(s, 0):
+		return "contains a NUL byte"
+	}
+	return ""
+}
+
+// fail says which operation on which name went wrong. It keeps nil.
+func fail(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if len(name) > maxNameBytes {
+		name = name[:40] + "..."
+	}
+	return fmt.Errorf("sqllock: %s %q: %w", op, name, err)
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalidArgument, fmt.Sprintf(format, args...))
+}
+
+func unsupported(what string) error {
+	return fmt.Errorf("%w: this backend has no %s", errors.ErrUnsupported, what)
+}
+
+// ended is the error of a context that has ended, with its cause if it has one.
+func ended(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", err, cause)
+}
+
+// overdue turns the end of one of the Locker's own time limits into
+// ErrUnavailable, so that a caller never mistakes it for its own deadline.
+func overdue(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return fmt.Errorf("%w: no answer in time (%s)", ErrUnavailable, err.Error())
+	}
+	return err
+}

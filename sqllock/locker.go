@@ -1,0 +1,164 @@
+package sqllock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// Locker takes and keeps locks on one backend. It is safe for concurrent use,
+// and runs nothing while it has no lock and no waiter.
+type Locker struct {
+	driver   driver.Driver
+	defaults []Option
+	pollTick time.Time // the origin of this Locker's polling grid
+
+	// calls counts the waits and callbacks in progress, and chores the
+	// renewals and releases. Close waits for one and then for the other.
+	calls, chores sync.WaitGroup
+	closing       chan struct{} // closed when Close starts
+	closed        chan struct{} // closed when it has finished, with closeErr
+	closeErr      error
+	background    context.Context // of the chores; ends late in Close
+	endBackground context.CancelFunc
+
+	// mu guards what follows, and the mutable fields of every line, hold,
+	// cohort and Lock. No I/O and no application code runs under it.
+	mu       sync.Mutex
+	isClosed bool
+	lines    map[string]*line
+	holds    map[*hold]struct{}
+	cohorts  map[time.Duration]*cohort
+}
+
+// New returns a Locker on d. Each default applies to every call that takes
+// it. New does no I/O; a bad default is reported by the first call.
+func New(d driver.Driver, defaults ...Option) *Locker {
+	l := &Locker{
+		driver:   d,
+		defaults: slices.Clone(defaults),
+		pollTick: time.Now().Add(-rand.N(pollGrid)),
+		closing:  make(chan struct{}),
+		closed:   make(chan struct{}),
+		lines:    map[string]*line{},
+		holds:    map[*hold]struct{}{},
+		cohorts:  map[time.Duration]*cohort{},
+	}
+	l.background, l.endBackground = context.WithCancel(context.Background())
+	return l
+}
+
+// Acquire waits until it holds name, or ctx ends. ctx bounds the wait, not
+// the hold: the lock lasts until it is released or lost.
+func (l *Locker) Acquire(ctx context.Context, name string, opts ...Option) (*Lock, error) {
+	return l.acquireOne(ctx, name, forAcquire, opts)
+}
+
+// TryAcquire is Acquire without the wait. It returns [ErrLocked] if the name
+// is held, or if others are queued for it.
+func (l *Locker) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lock, error) {
+	return l.acquireOne(ctx, name, forTry, opts)
+}
+
+func (l *Locker) acquireOne(ctx context.Context, name string, takes optionKind, opts []Option) (*Lock, error) {
+	cfg, err := l.begin(takes, opts)
+	if err != nil {
+		return nil, fail("acquire", name, err)
+	}
+	defer l.calls.Done()
+	if takes&optWait == 0 {
+		cfg.bounded = true
+	}
+	lock, err := l.acquire(ctx, name, cfg, cfg.waitLimit())
+	return lock, fail("acquire", name, err)
+}
+
+// begin admits a call, which must end with l.calls.Done.
+func (l *Locker) begin(takes optionKind, opts []Option) (*config, error) {
+	if l.driver == nil {
+		return nil, invalid("the driver is nil; give New one, such as sqllock.Table(db)")
+	}
+	cfg, err := configure(takes, l.defaults, opts)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isClosed {
+		return nil, ErrClosed
+	}
+	l.calls.Add(1)
+	return cfg, nil
+}
+
+// Close ends every wait with [ErrClosed] and every lock's context with
+// [ErrReleased]. It waits for the running callbacks of Do, Lead and Once,
+// whose locks stay held until they return, then releases the other locks and
+// closes what the driver opened itself.
+//
+// If ctx ends first, Close returns its error and the rest goes on in the
+// background. A callback must therefore not wait for Close. Calling it again
+// is safe.
+func (l *Locker) Close(ctx context.Context) error {
+	l.mu.Lock()
+	if !l.isClosed {
+		l.isClosed = true
+		close(l.closing)
+		for h := range l.holds {
+			for _, lock := range h.locks {
+				lock.end(ErrReleased)
+			}
+		}
+		go l.shutDown()
+	}
+	l.mu.Unlock()
+
+	select {
+	case <-l.closed:
+		return l.closeErr
+	case <-ctx.Done():
+		return fmt.Errorf("sqllock: close: %w", ended(ctx))
+	}
+}
+
+func (l *Locker) shutDown() {
+	defer close(l.closed)
+	l.calls.Wait()
+
+	l.mu.Lock()
+	var rest []*Lock
+	for h := range l.holds {
+		rest = append(rest, h.locks...)
+	}
+	l.mu.Unlock()
+	_, err := releaseAll(context.Background(), rest)
+
+	l.endBackground()
+	l.chores.Wait()
+	if closer, ok := l.driver.(driver.Closer); ok {
+		ctx, cancel := context.WithTimeout(context.Background(), releaseLimit)
+		defer cancel()
+		if closeErr := closer.Close(ctx); closeErr != nil {
+			err = errors.Join(err, fmt.Errorf("sqllock: close: %w", overdue(closeErr)))
+		}
+	}
+	l.closeErr = err
+}
+
+// sleep waits for d, and reports false if done is closed first.
+func sleep(done <-chan struct{}, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-done:
+		return false
+	}
+}

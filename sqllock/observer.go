@@ -1,0 +1,50 @@
+package sqllock
+
+import (
+	"context"
+	"log/slog"
+	"time"
+)
+
+// Observer receives the events of locks, for metrics and traces. ctx has the
+// values of the context given to Acquire. It is called concurrently, on the
+// Locker's own paths, so it must be quick and must not call the Locker.
+type Observer func(ctx context.Context, e Event)
+
+// Event is one step in the life of a lock.
+type Event struct {
+	Kind     EventKind
+	Name     string
+	Token    int64         // zero if nothing was granted
+	Holder   string        // with EventBusy, the label of a holder, if known
+	Duration time.Duration // the time waited so far or, once granted, held so far
+	Err      error
+}
+
+// EventKind says what happened. Later versions may add kinds.
+type EventKind int
+
+// A wait ends with exactly one EventAcquired or EventNotAcquired, and a hold
+// with exactly one EventReleased or EventLost. Re-entry causes no event.
+const (
+	EventBusy        EventKind = iota + 1 // the store found the name busy, and the caller starts to wait
+	EventAcquired                         // the wait ended with a grant
+	EventNotAcquired                      // the wait ended with Err
+	EventRenewFailed                      // a renewal failed with Err, and will be tried again
+	EventReleased                         // the holder let go
+	EventLost                             // the lock was lost, for the reason in Err
+)
+
+func (c *config) observe(ctx context.Context, e Event) {
+	if c.observer != nil {
+		c.observer(ctx, e)
+	}
+}
+
+func (c *config) warn(ctx context.Context, msg, name string, err error) {
+	logger := c.logger
+	if logger == nil {
+		logger = slog.Default()
+	}
+	logger.WarnContext(ctx, "sqllock: "+msg, "name", name, "error", err)
+}

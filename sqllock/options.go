@@ -1,0 +1,178 @@
+package sqllock
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	defaultLease  = 30 * time.Second
+	minLease      = 100 * time.Millisecond
+	maxLease      = 24 * time.Hour
+	maxLimit      = 1000
+	maxOwnerBytes = 255
+)
+
+// Option changes one call or, given to [New], every call that it applies to.
+// Given to a call that it does not apply to, it is [ErrInvalidArgument].
+type Option struct {
+	name  string
+	kind  optionKind
+	apply func(*config)
+	err   error
+}
+
+// optionKind is a set of related options. Each call states those it takes.
+type optionKind uint8
+
+const (
+	optHold    optionKind = 1 << iota // lease, renewal, owner, logger, observer
+	optWait                           // WithMaxWait
+	optMode                           // Shared, WithLimit
+	optReenter                        // Reentrant
+	optTx                             // options of LockTx alone
+
+	forAcquire = optHold | optWait | optMode | optReenter
+	forTry     = optHold | optMode | optReenter
+	forOnce    = optHold | optWait | optReenter
+	forLead    = optHold | optReenter
+)
+
+type config struct {
+	lease     time.Duration
+	fixed     bool
+	bounded   bool // maxWait applies
+	maxWait   time.Duration
+	reentrant bool
+	owner     string
+	shared    bool
+	limit     int
+	advisory  bool
+	logger    *slog.Logger
+	observer  Observer
+}
+
+// WithLease sets how long a lock outlives a holder that has died or is cut
+// off: from 100 ms to 24 h. The default is 30 s.
+func WithLease(d time.Duration) Option {
+	o := Option{name: "WithLease", kind: optHold, apply: func(c *config) { c.lease = d }}
+	if d < minLease || d > maxLease {
+		o.err = invalid("the lease is %v, and must be from %v to 24h", d, minLease)
+	}
+	return o
+}
+
+// WithoutRenewal makes the lease fixed: the lock is lost after nine tenths of
+// it. By default a lock is renewed until it is released.
+func WithoutRenewal() Option {
+	return Option{name: "WithoutRenewal", kind: optHold, apply: func(c *config) { c.fixed = true }}
+}
+
+// WithMaxWait gives up with [ErrLocked] if the name is still busy after d.
+// It bounds the wait alone, never the hold or a callback, and zero means one
+// try. By default only the context bounds the wait.
+func WithMaxWait(d time.Duration) Option {
+	o := Option{name: "WithMaxWait", kind: optWait, apply: func(c *config) { c.bounded, c.maxWait = true, d }}
+	if d < 0 {
+		o.err = invalid("the longest wait is %v, and must not be negative", d)
+	}
+	return o
+}
+
+// Reentrant lets a call whose context comes from a lock on the same name and
+// Locker enter that lock. It gets a [Lock] of its own with the same token, and
+// the last release frees the name. By default such a call is [ErrAlreadyHeld],
+// as it always is for a permit, for Once, and for an exclusive lock asked for
+// from inside a shared one.
+func Reentrant() Option {
+	return Option{name: "Reentrant", kind: optReenter, apply: func(c *config) { c.reentrant = true }}
+}
+
+// WithOwner sets the label that List and the reaper show: up to 255 bytes of
+// UTF-8. It never decides ownership. The default is "host:pid".
+func WithOwner(label string) Option {
+	o := Option{name: "WithOwner", kind: optHold, apply: func(c *config) { c.owner = label }}
+	if problem := textProblem(label, maxOwnerBytes); problem != "" {
+		o.err = invalid("the owner label %s", problem)
+	}
+	return o
+}
+
+// Shared takes the read side of a read/write lock: shared holders overlap
+// with each other, and with nobody else. By default a lock is exclusive.
+func Shared() Option {
+	return Option{name: "Shared", kind: optMode, apply: func(c *config) { c.shared = true }}
+}
+
+// WithLimit takes one of n permits, for n from 1 to 1,000. Asking for another
+// n while the name is in use is [ErrLimitClash]. An exclusive or shared lock
+// on the name waits for every permit. By default a lock is exclusive.
+func WithLimit(n int) Option {
+	o := Option{name: "WithLimit", kind: optMode, apply: func(c *config) { c.limit = n }}
+	if n < 1 || n > maxLimit {
+		o.err = invalid("the limit is %d, and must be from 1 to %d", n, maxLimit)
+	}
+	return o
+}
+
+// WithLogger sets where lost locks and failed releases are reported, at level
+// Warn. The default is [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	o := Option{name: "WithLogger", kind: optHold, apply: func(c *config) { c.logger = logger }}
+	if logger == nil {
+		o.err = invalid("the logger is nil; slog.New(slog.DiscardHandler) gives a silent one")
+	}
+	return o
+}
+
+// WithObserver reports every [Event] to fn. By default there is no observer.
+func WithObserver(fn Observer) Option {
+	return Option{name: "WithObserver", kind: optHold, apply: func(c *config) { c.observer = fn }}
+}
+
+var defaultOwner = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // the label is still of use without it
+	return fmt.Sprintf("%.200s:%d", host, os.Getpid())
+})
+
+// configure applies those defaults that the call takes, then its own options.
+func configure(takes optionKind, defaults, opts []Option) (*config, error) {
+	c := &config{lease: defaultLease, owner: defaultOwner()}
+	for _, o := range defaults {
+		if o.err != nil {
+			return nil, o.err
+		}
+		if o.kind == optTx {
+			return nil, invalid("%s does not apply to a Locker", o.name)
+		}
+		if o.kind&takes != 0 {
+			o.apply(c)
+		}
+	}
+	for _, o := range opts {
+		switch {
+		case o.err != nil:
+			return nil, o.err
+		case o.apply == nil: // the zero Option changes nothing
+		case o.kind&takes == 0:
+			return nil, invalid("%s does not apply to this call", o.name)
+		default:
+			o.apply(c)
+		}
+	}
+	if c.shared && c.limit > 0 {
+		return nil, invalid("Shared and WithLimit exclude each other")
+	}
+	return c, nil
+}
+
+// waitLimit is when a wait that starts now must end, or the zero time.
+func (c *config) waitLimit() time.Time {
+	if !c.bounded {
+		return time.Time{}
+	}
+	return time.Now().Add(c.maxWait)
+}

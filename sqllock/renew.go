@@ -1,0 +1,158 @@
+package sqllock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// cohort is the holds of one Locker that have one lease length. They are
+// renewed together, on one timer, and a goroutine runs only during a round.
+// Its mutable fields are guarded by locker.mu.
+type cohort struct {
+	locker  *Locker
+	lease   time.Duration
+	holds   map[*hold]struct{}
+	timer   *time.Timer
+	next    time.Time // when timer fires
+	running bool
+}
+
+// enrol starts to renew h. The caller has l.mu.
+func (l *Locker) enrol(h *hold) {
+	lease := h.grant.Lease
+	h.due = h.sent.Add(lease / 3)
+	c := l.cohorts[lease]
+	if c == nil {
+		c = &cohort{locker: l, lease: lease, holds: map[*hold]struct{}{}, next: h.due}
+		c.timer = time.AfterFunc(time.Until(h.due), c.round)
+		l.cohorts[lease] = c
+	}
+	c.holds[h] = struct{}{}
+	c.runBy(h.due)
+}
+
+// withdraw stops renewing h. The caller has l.mu.
+func (l *Locker) withdraw(h *hold) {
+	c := l.cohorts[h.grant.Lease]
+	if c == nil {
+		return
+	}
+	delete(c.holds, h)
+	if len(c.holds) == 0 {
+		c.timer.Stop()
+		delete(l.cohorts, c.lease)
+	}
+}
+
+// recheck has h renewed now, to find out whether it still stands.
+func (l *Locker) recheck(h *hold) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h.lost == nil && !h.gone {
+		h.due = time.Now()
+		l.cohorts[h.grant.Lease].runBy(h.due)
+	}
+}
+
+// runBy makes sure of a round by t. A running round looks again when it ends.
+func (c *cohort) runBy(t time.Time) {
+	if !c.running && t.Before(c.next) {
+		c.next = t
+		c.timer.Reset(time.Until(t))
+	}
+}
+
+func (c *cohort) round() {
+	l := c.locker
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if c.running || len(c.holds) == 0 {
+		return
+	}
+	c.running = true
+	l.chores.Add(1)
+	defer l.chores.Done()
+
+	// Holds that are not quite due come along, so that they fall into step.
+	horizon := time.Now().Add(c.lease / 4)
+	var due []*hold
+	for h := range c.holds {
+		if h.due.Before(horizon) {
+			due = append(due, h)
+		}
+	}
+	slices.SortFunc(due, func(a, b *hold) int { return a.sent.Compare(b.sent) })
+	for chunk := range slices.Chunk(due, driver.MaxRenewals) {
+		c.renew(chunk)
+	}
+
+	c.running = false
+	c.next = time.Now().Add(c.lease)
+	for h := range c.holds {
+		c.runBy(h.due)
+	}
+}
+
+// renew makes one call of the driver, for which it lets go of locker.mu.
+func (c *cohort) renew(holds []*hold) {
+	l := c.locker
+	holds = slices.DeleteFunc(holds, func(h *hold) bool {
+		h.checkDeadline()
+		return h.lost != nil || h.gone
+	})
+	if len(holds) == 0 {
+		return
+	}
+	// An attempt gets half of the time that is left, so that a connection that
+	// has gone silent is given up while another can still be tried.
+	limit := attemptLimit
+	grants := make([]driver.Grant, len(holds))
+	for i, h := range holds {
+		grants[i] = h.grant
+		if !h.grant.Fixed {
+			limit = min(limit, max(h.left()/2, c.lease/40))
+		}
+	}
+	limit = min(limit, c.lease/3)
+
+	l.mu.Unlock()
+	sent := time.Now()
+	ctx, cancel := context.WithTimeout(l.background, limit)
+	errs := l.driver.Renew(ctx, grants)
+	cancel()
+	if len(errs) != len(grants) {
+		errs = slices.Repeat([]error{fmt.Errorf("the driver gave %d answers for %d renewals", len(errs), len(grants))}, len(grants))
+	}
+	for i, h := range holds {
+		if errs[i] != nil && !errors.Is(errs[i], ErrLost) {
+			h.cfg.observe(h.ctx, h.event(EventRenewFailed, overdue(errs[i])))
+		}
+	}
+	l.mu.Lock()
+
+	for i, h := range holds {
+		c.record(h, sent, errs[i])
+	}
+}
+
+// record applies the outcome of a renewal that was sent at sent.
+func (c *cohort) record(h *hold, sent time.Time, err error) {
+	h.checkDeadline() // an answer that comes after the deadline revives nothing
+	switch {
+	case h.lost != nil || h.gone:
+	case err == nil:
+		h.failure, h.due = nil, sent.Add(c.lease/3)
+		if !h.grant.Fixed {
+			h.sent = sent
+		}
+	case errors.Is(err, ErrLost):
+		h.lose(err)
+	default:
+		h.failure, h.due = err, time.Now().Add(jitter(min(c.lease/50, time.Second)))
+	}
+}

@@ -1,0 +1,167 @@
+// Package proxy is a loopback TCP proxy that injects network faults.
+package proxy
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Proxy forwards connections to one address.
+type Proxy struct {
+	listener net.Listener
+	target   string
+	wg       sync.WaitGroup
+	requests atomic.Int64
+
+	mu        sync.Mutex
+	changed   *sync.Cond
+	links     map[*link]struct{}
+	closed    bool
+	refusing  bool
+	blackHole bool
+	delay     time.Duration
+	countdown int // replies until the one to lose; zero for none
+	silent    bool
+	lost      chan struct{}
+}
+
+// link is one proxied connection.
+type link struct {
+	client, server net.Conn
+	dead, silenced bool // guarded by Proxy.mu
+}
+
+// New starts a proxy to target on a free loopback port.
+func New(target string) (*Proxy, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	p := &Proxy{listener: listener, target: target, links: map[*link]struct{}{}}
+	p.changed = sync.NewCond(&p.mu)
+	p.wg.Go(p.accept)
+	return p, nil
+}
+
+// Addr returns the host and port to connect to.
+func (p *Proxy) Addr() string { return p.listener.Addr().String() }
+
+// Requests returns how many writes of clients the proxy has read.
+func (p *Proxy) Requests() int64 { return p.requests.Load() }
+
+// Close ends every connection, and waits for the proxy's goroutines.
+func (p *Proxy) Close() {
+	p.set(func() { p.closed = true })
+	_ = p.listener.Close()
+	p.Reset()
+	p.wg.Wait()
+}
+
+// Reset closes both ends of every open connection.
+func (p *Proxy) Reset() {
+	p.set(func() {
+		for l := range p.links {
+			p.drop(l)
+		}
+	})
+}
+
+// Refuse closes new connections at once, as a server that is down would.
+func (p *Proxy) Refuse(on bool) { p.set(func() { p.refusing = on }) }
+
+// BlackHole stops all traffic, closes included, and leaves the sockets open.
+// What was sent meanwhile arrives when it is turned off, as with TCP.
+func (p *Proxy) BlackHole(on bool) { p.set(func() { p.blackHole = on }) }
+
+// Delay holds back every reply for d.
+func (p *Proxy) Delay(d time.Duration) { p.set(func() { p.delay = d }) }
+
+// LoseReply drops the nth reply from now, counting from 1, so that the server
+// has acted and the client cannot know. That connection is then reset or, with
+// silent, stays open and never answers again. The channel is closed when it
+// has happened. An n of zero calls it off.
+func (p *Proxy) LoseReply(n int, silent bool) <-chan struct{} {
+	lost := make(chan struct{})
+	p.set(func() { p.countdown, p.silent, p.lost = n, silent, lost })
+	return lost
+}
+
+func (p *Proxy) set(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+	p.changed.Broadcast()
+}
+
+// drop closes a link. The caller has p.mu.
+func (p *Proxy) drop(l *link) {
+	l.dead = true
+	_, _ = l.client.Close(), l.server.Close()
+	delete(p.links, l)
+}
+
+func (p *Proxy) accept() {
+	for {
+		client, err := p.listener.Accept()
+		if err != nil {
+			return
+		}
+		server, err := net.Dial("tcp", p.target)
+		if err != nil {
+			_ = client.Close()
+			continue
+		}
+		l := &link{client: client, server: server}
+		p.set(func() {
+			if p.links[l] = struct{}{}; p.closed || p.refusing {
+				p.drop(l)
+			}
+		})
+		p.wg.Go(func() { p.pump(l, client, server) })
+		p.wg.Go(func() { p.pump(l, server, client) })
+	}
+}
+
+func (p *Proxy) pump(l *link, from, to net.Conn) {
+	defer p.set(func() { p.drop(l) })
+	buf := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buf)
+		reply := from == l.server
+		if n > 0 && !reply {
+			p.requests.Add(1)
+		}
+		pass, delay := p.admit(l, reply && n > 0)
+		if pass && n > 0 {
+			time.Sleep(delay)
+			_, err = to.Write(buf[:n])
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// admit waits out a black hole, and decides the fate of what was just read.
+func (p *Proxy) admit(l *link, reply bool) (pass bool, delay time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.blackHole && !l.dead {
+		p.changed.Wait()
+	}
+	if !reply {
+		return true, 0
+	}
+	if p.countdown > 0 && !l.silenced {
+		if p.countdown--; p.countdown == 0 {
+			l.silenced = true
+			if !p.silent {
+				p.drop(l)
+			}
+			close(p.lost)
+		}
+	}
+	return !l.silenced, p.delay
+}
