@@ -1,0 +1,227 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+
+	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// On Postgres a guard on a name is FOR KEY SHARE on its row. Ordinary writes
+// take FOR NO KEY UPDATE and pass it. A fence takes FOR UPDATE, which it stops,
+// and which makes a later guard from an older snapshot fail. A guard on a
+// permit's place is FOR SHARE on a row of sqllock_guards.
+
+// pgLockColumns is what lockRows scans, from a relation l that may be all NULL.
+const pgLockColumns = `(extract(epoch FROM statement_timestamp()) * 1000000)::bigint,
+	coalesce(l.name, ''), coalesce(l.version, 0), coalesce(l.holder, ''), coalesce(l.owner, ''), coalesce(l.token, 0),
+	coalesce((extract(epoch FROM l.acquired_at) * 1000000)::bigint, 0),
+	coalesce((extract(epoch FROM l.expires_at) * 1000000)::bigint, 0),
+	coalesce((extract(epoch FROM l.last_tick) * 1000000)::bigint, 0), coalesce(l.state::text, '')`
+
+// pgWriteSettings is a condition that is true, and sets up its transaction.
+// $1 is 1 if the commit must be durable, whatever the session's default. The
+// timeout bounds the one wait there is: for another's uncommitted insert.
+const pgWriteSettings = `(SELECT set_config('lock_timeout', '250ms', true) || set_config('synchronous_commit',
+	CASE WHEN $1::bigint = 0 THEN 'off' ELSE replace(current_setting('synchronous_commit'), 'off', 'on') END, true)) IS NOT NULL`
+
+func flag(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func (p *postgres) readRows(ctx context.Context, conn *sql.Conn, query string, args ...any) ([]store.Row, store.Micros, error) {
+	var result lockRows
+	err := p.each(ctx, conn, result.scan, query, args...)
+	return result.rows, result.now, err
+}
+
+func (p *postgres) Read(ctx context.Context, conn *sql.Conn, names []string) ([]store.Row, store.Micros, error) {
+	return p.readRows(ctx, conn, `SELECT `+pgLockColumns+` FROM unnest($1::text[]) AS wanted (name)
+		LEFT JOIN LATERAL (SELECT * FROM sqllock_locks WHERE name = wanted.name LIMIT 1) l ON true`, names)
+}
+
+// pgQuick locks each row FOR UPDATE, so a grant never passes an open guard, and
+// rechecks the condition on the row's newest version. The token is drawn under
+// that lock. A release has a lease of zero, and leaves the token alone.
+const pgQuick = `
+WITH step AS (
+	SELECT * FROM unnest($3::text[], $4::text[], $5::text[], $6::bigint[]) AS step (name, holder, owner, lease)
+	WHERE ` + pgWriteSettings + `
+), tried AS MATERIALIZED (
+	SELECT step.*, (
+		SELECT l.ctid FROM sqllock_locks l
+		WHERE l.name = step.name AND CASE WHEN step.lease = 0
+			THEN l.holder = step.holder AND l.expires_at > statement_timestamp()
+			ELSE l.state IS NULL AND (l.holder IS NULL OR l.expires_at <= statement_timestamp()) END
+		FOR UPDATE SKIP LOCKED
+	) AS locked FROM step
+), updated AS (
+	UPDATE sqllock_locks l SET
+		version = $2::bigint,
+		holder = CASE WHEN t.lease > 0 THEN t.holder END,
+		owner = CASE WHEN t.lease > 0 THEN t.owner ELSE l.owner END,
+		token = CASE WHEN t.lease > 0 THEN greatest(l.token + 1, (date_part('epoch', clock_timestamp()) * 1000000)::bigint) ELSE l.token END,
+		acquired_at = CASE WHEN t.lease > 0 THEN statement_timestamp() ELSE l.acquired_at END,
+		expires_at = statement_timestamp() + t.lease * interval '1 microsecond'
+	FROM tried t WHERE l.ctid = t.locked
+	RETURNING l.name, l.token, CASE WHEN l.state #>> '{waiters,0,id}' IS NOT NULL THEN pg_notify('sqllock', l.state #>> '{waiters,0,id}') END
+), inserted AS (
+	INSERT INTO sqllock_locks (name, version, holder, owner, token, acquired_at, expires_at)
+	SELECT t.name, $2::bigint, t.holder, t.owner, (date_part('epoch', clock_timestamp()) * 1000000)::bigint,
+		statement_timestamp(), statement_timestamp() + t.lease * interval '1 microsecond'
+	FROM tried t
+	WHERE t.lease > 0 AND t.locked IS NULL AND (SELECT true FROM sqllock_locks l WHERE l.name = t.name) IS NULL
+	ON CONFLICT DO NOTHING
+	RETURNING name, token
+)
+SELECT name, token FROM updated UNION ALL SELECT name, token FROM inserted`
+
+func (p *postgres) Quick(ctx context.Context, conn *sql.Conn, steps []store.Quick) error {
+	names := column(steps, func(s store.Quick) string { return s.Name })
+	var (
+		name  string
+		token int64
+	)
+	return p.each(ctx, conn, func(row driver.Row) error {
+		err := row.Scan(&name, &token)
+		if i, ok := slices.BinarySearch(names, name); ok && err == nil {
+			steps[i].Token = token
+		}
+		return err
+	}, pgQuick,
+		flag(slices.ContainsFunc(steps, func(s store.Quick) bool { return s.Lease > 0 })), store.NewVersion(), names,
+		column(steps, func(s store.Quick) string { return s.Holder }),
+		column(steps, func(s store.Quick) string { return s.Owner }),
+		column(steps, func(s store.Quick) int64 { return s.Lease }))
+}
+
+// pgSwap writes a row only if it has locked that row at the expected version,
+// and has locked what the change fences. old is -1 for an insert.
+const pgSwap = `
+WITH change AS (
+	SELECT name, old, version, nullif(holder, '') AS holder, owner, token, nullif(state, '')::json AS state, place, guard, wake,
+		timestamptz 'epoch' + acquired * interval '1 microsecond' AS acquired_at,
+		timestamptz 'epoch' + expires * interval '1 microsecond' AS expires_at,
+		timestamptz 'epoch' + nullif(tick, 0) * interval '1 microsecond' AS last_tick
+	FROM unnest($2::text[], $3::bigint[], $4::bigint[], $5::text[], $6::text[], $7::bigint[], $8::bigint[], $9::bigint[],
+		$10::bigint[], $11::text[], $12::bigint[], $13::text[], $14::text[])
+		AS c (name, old, version, holder, owner, token, acquired, expires, tick, state, place, guard, wake)
+	WHERE ` + pgWriteSettings + `
+), tried AS MATERIALIZED (
+	SELECT c.*, CASE WHEN c.place = 0
+		THEN (SELECT l.ctid FROM sqllock_locks l WHERE l.name = c.name AND l.version = c.old FOR UPDATE SKIP LOCKED)
+		ELSE (SELECT l.ctid FROM sqllock_locks l WHERE l.name = c.name AND l.version = c.old FOR NO KEY UPDATE SKIP LOCKED)
+	END AS locked FROM change c WHERE c.old <> -1
+), ready AS MATERIALIZED (
+	SELECT t.*, CASE WHEN t.place > 0
+		THEN (SELECT g.ctid FROM sqllock_guards g WHERE g.name = t.name AND g.place = t.place FOR UPDATE SKIP LOCKED)
+	END AS fenced FROM tried t WHERE t.locked IS NOT NULL
+), fenced AS (
+	UPDATE sqllock_guards g SET holder = r.guard, written_at = statement_timestamp()
+	FROM ready r WHERE g.ctid = r.fenced
+	RETURNING g.name
+), updated AS (
+	UPDATE sqllock_locks l SET version = r.version, holder = r.holder, owner = r.owner, token = r.token,
+		acquired_at = r.acquired_at, expires_at = r.expires_at, last_tick = r.last_tick, state = r.state
+	FROM ready r WHERE l.ctid = r.locked AND (r.place <= 0 OR r.name IN (SELECT name FROM fenced))
+	RETURNING l.name, CASE WHEN r.wake <> '' THEN pg_notify('sqllock', r.wake) END
+), inserted AS (
+	INSERT INTO sqllock_locks (name, version, holder, owner, token, acquired_at, expires_at, last_tick, state)
+	SELECT name, version, holder, owner, token, acquired_at, expires_at, last_tick, state FROM change WHERE old = -1 AND place <= 0
+	ON CONFLICT DO NOTHING
+	RETURNING name
+)
+SELECT name FROM updated UNION ALL SELECT name FROM inserted`
+
+// pgAddPlaces creates the rows that permits' guards lock, as nobody's.
+const pgAddPlaces = `
+INSERT INTO sqllock_guards (name, place, holder, written_at)
+SELECT name, place, '', statement_timestamp() FROM unnest($2::text[], $3::bigint[]) AS c (name, place)
+WHERE place > 0 AND ` + pgWriteSettings + `
+ON CONFLICT DO NOTHING`
+
+func (p *postgres) Swap(ctx context.Context, conn *sql.Conn, changes []store.Change) ([]bool, error) {
+	texts := func(field func(store.Change) string) []string { return column(changes, field) }
+	numbers := func(field func(store.Change) int64) []int64 { return column(changes, field) }
+	keys := texts(func(c store.Change) string { return c.Row.Name })
+	places := numbers(func(c store.Change) int64 { return int64(fenceOf(c).Place) })
+	made := names{}
+	if slices.Max(places) > 0 {
+		if err := p.each(ctx, conn, made.scan, pgAddPlaces, flag(false), keys, places); err != nil {
+			return nil, err
+		}
+	}
+	err := p.each(ctx, conn, made.scan, pgSwap,
+		flag(slices.ContainsFunc(changes, func(c store.Change) bool { return c.Durable })),
+		keys,
+		numbers(oldVersion),
+		numbers(func(c store.Change) int64 { return c.Row.Version }),
+		texts(func(c store.Change) string { return c.Row.Holder }),
+		texts(func(c store.Change) string { return c.Row.Owner }),
+		numbers(func(c store.Change) int64 { return c.Row.Token }),
+		numbers(func(c store.Change) int64 { return c.Row.AcquiredAt }),
+		numbers(func(c store.Change) int64 { return c.Row.ExpiresAt }),
+		numbers(func(c store.Change) int64 { return c.Row.LastTick }),
+		texts(func(c store.Change) string { return c.Row.State }),
+		places,
+		texts(func(c store.Change) string { return fenceOf(c).Holder }),
+		texts(func(c store.Change) string { return c.Wake }))
+	return made.of(changes), err
+}
+
+// Guard does not test expires_at: an old snapshot would see an old expiry, and
+// an expired grant is safe to guard until a successor has fenced it.
+func (p *postgres) Guard(ctx context.Context, tx driver.Tx, name string, f store.Fence) (bool, error) {
+	query, args := p.bind("SELECT 1 FROM sqllock_locks WHERE name = $1::text AND holder = $2::text FOR KEY SHARE", name, f.Holder)
+	if f.Place > 0 {
+		query, args = p.bind("SELECT 1 FROM sqllock_guards WHERE name = $1::text AND place = $2::bigint AND holder = $3::text FOR SHARE",
+			name, int64(f.Place), f.Holder)
+	}
+	return found(tx.QueryRow(ctx, query, args...))
+}
+
+func (p *postgres) Held(ctx context.Context, conn *sql.Conn, from, to string, limit int) ([]store.Row, store.Micros, error) {
+	return p.readRows(ctx, conn, `SELECT `+pgLockColumns+` FROM sqllock_locks l
+		WHERE l.name >= $1::text AND l.name < $2::text AND l.expires_at > statement_timestamp()
+		ORDER BY l.name LIMIT $3::bigint`, from, to, int64(limit))
+}
+
+func (p *postgres) Stale(ctx context.Context, conn *sql.Conn, after string, retention store.Micros, limit int) ([]store.Row, store.Micros, error) {
+	return p.readRows(ctx, conn, `SELECT `+pgLockColumns+` FROM sqllock_locks l
+		WHERE l.name > $1::text AND (l.state IS NOT NULL
+			OR l.holder IS NOT NULL AND l.expires_at <= statement_timestamp()
+			OR l.last_tick IS NULL AND l.expires_at < statement_timestamp() - $2::bigint * interval '1 microsecond')
+		ORDER BY l.name LIMIT $3::bigint`, after, retention, int64(limit))
+}
+
+func (p *postgres) Delete(ctx context.Context, conn *sql.Conn, rows []store.Row) (int, error) {
+	deleted := names{}
+	err := p.each(ctx, conn, deleted.scan, `DELETE FROM sqllock_locks WHERE ctid = ANY (ARRAY(
+			SELECT (SELECT l.ctid FROM sqllock_locks l WHERE l.name = c.name AND l.version = c.version FOR UPDATE SKIP LOCKED)
+			FROM unnest($1::text[], $2::bigint[]) AS c (name, version)
+		)) RETURNING name`,
+		column(rows, func(r store.Row) string { return r.Name }),
+		column(rows, func(r store.Row) int64 { return r.Version }))
+	return len(deleted), err
+}
+
+func (p *postgres) DeleteGuards(ctx context.Context, conn *sql.Conn, after string, retention store.Micros, limit int) (last string, err error) {
+	err = p.each(ctx, conn, func(row driver.Row) error { return row.Scan(&last) }, `
+		WITH page AS (
+			SELECT max(name) AS last FROM (SELECT name FROM sqllock_guards WHERE name > $1::text ORDER BY name LIMIT $3::bigint) g
+		), deleted AS (
+			DELETE FROM sqllock_guards WHERE ctid = ANY (ARRAY(
+				SELECT g.ctid FROM sqllock_guards g
+				WHERE g.name > $1::text AND g.name <= (SELECT last FROM page)
+					AND g.written_at < statement_timestamp() - $2::bigint * interval '1 microsecond'
+					AND (SELECT true FROM sqllock_locks l WHERE l.name = g.name) IS NULL
+				FOR UPDATE SKIP LOCKED))
+		)
+		SELECT coalesce(last, '') FROM page`, after, retention, int64(limit))
+	return last, err
+}

@@ -1,0 +1,47 @@
+// Package store names the operations that the SQL strategies, the migrations
+// and the reaper need from a database. Package dialect implements them.
+//
+// The errors of these operations are the SQL driver's own; dialect.Explain
+// sorts them.
+package store
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"errors"
+
+	"github.com/locks/locks/internal/finding"
+)
+
+// Dialect is one database, as reached through one pool.
+type Dialect interface {
+	// Name is "postgres", "mysql" or "sqlite": a folder of the migrations.
+	Name() string
+	// Diagnose reports the server's version and the settings that bear on locks.
+	Diagnose(ctx context.Context, conn *sql.Conn) ([]finding.Finding, error)
+	Schema
+	Table
+}
+
+// Schema is what it takes to migrate.
+type Schema interface {
+	// LockSchema waits until no other process is migrating, and makes sure of
+	// the version table. It lasts until UnlockSchema or the connection's end.
+	LockSchema(ctx context.Context, conn *sql.Conn) error
+	// UnlockSchema keeps what was done since LockSchema.
+	UnlockSchema(ctx context.Context, conn *sql.Conn) error
+	// SchemaVersion returns zero if no migration has run.
+	SchemaVersion(ctx context.Context, conn *sql.Conn) (version int, dirty bool, err error)
+	SetSchemaVersion(ctx context.Context, conn *sql.Conn, version int, dirty bool) error
+}
+
+// ErrConflict marks a statement that the server rolled back because of another
+// transaction: a deadlock, a serialization failure or a lock timeout.
+var ErrConflict = errors.New("conflict with another transaction")
+
+// Discard closes a connection whose state is in doubt, so that the pool never
+// lends it again.
+func Discard(conn *sql.Conn) {
+	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
+}

@@ -1,0 +1,102 @@
+package migrations
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"io"
+
+	"github.com/golang-migrate/migrate/v4"
+	"github.com/golang-migrate/migrate/v4/database"
+	"github.com/golang-migrate/migrate/v4/source/iofs"
+
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/store"
+)
+
+// session is golang-migrate's database driver, on one borrowed connection. The
+// stock drivers close the caller's pool, and their locks fail behind a pooler.
+type session struct {
+	ctx     context.Context // the interface has no contexts
+	conn    *sql.Conn
+	dialect store.Dialect
+	version int
+	dirty   bool
+}
+
+func connect(ctx context.Context, db *sql.DB, fn func(*session) error) error {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	s := &session{ctx: ctx, conn: conn}
+	if s.dialect, err = dialect.Detect(ctx, db, conn); err != nil {
+		return err
+	}
+	if err := s.readVersion(); err != nil {
+		return err
+	}
+	return fn(s)
+}
+
+func (s *session) readVersion() (err error) {
+	s.version, s.dirty, err = s.dialect.SchemaVersion(s.ctx, s.conn)
+	return err
+}
+
+// locked runs fn while no other process migrates, with the version read afresh.
+func (s *session) locked(fn func() error) error {
+	for _, step := range []func() error{
+		func() error { return s.dialect.LockSchema(s.ctx, s.conn) },
+		s.readVersion,
+		fn,
+		func() error { return s.dialect.UnlockSchema(s.ctx, s.conn) },
+	} {
+		if err := step(); err != nil {
+			store.Discard(s.conn) // ends the transaction and the lock
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) run(direction func(*migrate.Migrate) error) error {
+	source, err := iofs.New(files, s.dialect.Name())
+	if err != nil {
+		return err
+	}
+	engine, err := migrate.NewWithInstance("iofs", source, s.dialect.Name(), s)
+	if err != nil {
+		return err
+	}
+	return direction(engine)
+}
+
+func (s *session) Run(migration io.Reader) error {
+	statement, err := io.ReadAll(migration)
+	if err == nil {
+		_, err = s.conn.ExecContext(s.ctx, string(statement))
+	}
+	return err
+}
+
+func (s *session) Version() (version int, dirty bool, err error) {
+	if s.version == 0 {
+		return database.NilVersion, false, nil
+	}
+	return s.version, false, nil
+}
+
+func (s *session) SetVersion(version int, dirty bool) error {
+	return s.dialect.SetSchemaVersion(s.ctx, s.conn, version, dirty)
+}
+
+// The engine runs inside locked, where the wait is bounded by the caller's
+// context rather than by the engine's own timeout.
+func (*session) Lock() error   { return nil }
+func (*session) Unlock() error { return nil }
+
+func (*session) Close() error                         { return nil }
+func (*session) Drop() error                          { return errors.ErrUnsupported }
+func (*session) Open(string) (database.Driver, error) { return nil, errors.ErrUnsupported }
