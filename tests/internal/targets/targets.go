@@ -1,0 +1,157 @@
+// Package targets names the backends under test, and gives tests a store of
+// their own on each.
+package targets
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	_ "github.com/lib/pq" // registers "postgres"
+
+	"github.com/locks/locks/internal/connect"
+	"github.com/locks/locks/migrations"
+	"github.com/locks/locks/tests/internal/servers"
+)
+
+// Target is a server, the client that reaches it and, for SQL, a strategy.
+type Target struct {
+	Name     string
+	Kind     servers.Kind // empty for SQLite
+	PQ       bool         // lib/pq instead of pgx
+	Strategy string       // as the sqllock command takes it
+}
+
+// The SQL servers and clients.
+var (
+	Postgres    = Target{Name: "postgres", Kind: servers.Postgres}
+	PostgresPQ  = Target{Name: "postgres-pq", Kind: servers.Postgres, PQ: true}
+	PgBouncer   = Target{Name: "pgbouncer", Kind: servers.PgBouncer}
+	PgBouncerPQ = Target{Name: "pgbouncer-pq", Kind: servers.PgBouncer, PQ: true}
+	MySQL       = Target{Name: "mysql", Kind: servers.MySQL}
+	MariaDB     = Target{Name: "mariadb", Kind: servers.MariaDB}
+	SQLite      = Target{Name: "sqlite"}
+
+	SQL = []Target{Postgres, PostgresPQ, PgBouncer, PgBouncerPQ, MySQL, MariaDB, SQLite}
+)
+
+// IsSQL reports whether the target is a SQL database.
+func (t Target) IsSQL() bool { return t.Kind != servers.Redis && t.Kind != servers.ZooKeeper }
+
+// IsPostgres reports whether the target is Postgres, pooled or not.
+func (t Target) IsPostgres() bool { return t.Kind == servers.Postgres || t.Kind == servers.PgBouncer }
+
+// Store is where a target keeps locks. It can be sent to another process as JSON.
+type Store struct {
+	Target
+	URL string // as the sqllock command takes it
+}
+
+// Create makes an empty database on the target's shared server, and returns it
+// with the function that drops it. On Redis and ZooKeeper there is nothing to
+// make, and callers keep apart by their names.
+func (t Target) Create() (Store, func(), error) {
+	if t.Kind == "" {
+		dir, err := os.MkdirTemp("", "sqllock-test-")
+		return Store{t, "sqlite://" + filepath.Join(dir, "locks.db")}, func() { _ = os.RemoveAll(dir) }, err
+	}
+	server, err := servers.Get(t.Kind)
+	if err != nil {
+		return Store{}, nil, err
+	}
+	return t.CreateOn(server)
+}
+
+// CreateOn is Create on the given server.
+func (t Target) CreateOn(server *servers.Server) (Store, func(), error) {
+	admin := Store{t, server.URL}
+	if !t.IsSQL() {
+		return admin, func() {}, nil
+	}
+	name := "sqllock_" + strings.ToLower(rand.Text()[:12])
+	drop := "DROP DATABASE " + name
+	if t.IsPostgres() {
+		drop += " WITH (FORCE)"
+	}
+	created := admin.edit(func(u *url.URL) { u.Path = "/" + name })
+	return created, func() { _ = admin.Exec(drop) }, admin.Exec("CREATE DATABASE " + name)
+}
+
+// Exec runs statements on a connection of their own.
+func (s Store) Exec(statements ...string) error {
+	return s.withDB(func(db *sql.DB) error {
+		db.SetMaxOpenConns(1)
+		for _, statement := range statements {
+			if _, err := db.Exec(statement); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Migrate runs the migrations, if the store is a SQL database.
+func (s Store) Migrate() error {
+	if !s.IsSQL() {
+		return nil
+	}
+	return s.withDB(func(db *sql.DB) error { return migrations.Up(context.Background(), db) })
+}
+
+func (s Store) withDB(fn func(*sql.DB) error) error {
+	client, err := s.Connect()
+	if err != nil {
+		return err
+	}
+	return errors.Join(fn(client.DB), client.Close())
+}
+
+// Connect returns a new client, with connections of its own.
+func (s Store) Connect() (*connect.Store, error) {
+	if !s.PQ {
+		return connect.Open(s.URL)
+	}
+	db, err := sql.Open("postgres", s.URL)
+	if err != nil {
+		return nil, err
+	}
+	return &connect.Store{DB: db, Close: db.Close}, nil
+}
+
+func (s Store) edit(change func(*url.URL)) Store {
+	u, err := url.Parse(s.URL)
+	if err != nil {
+		panic(err) // package servers has parsed it before
+	}
+	change(u)
+	s.URL = u.String()
+	return s
+}
+
+// Addr returns the server's host and port.
+func (s Store) Addr() (addr string) {
+	s.edit(func(u *url.URL) { addr = u.Host })
+	return addr
+}
+
+// Via returns the same store at another address, such as a proxy's.
+func (s Store) Via(addr string) Store { return s.edit(func(u *url.URL) { u.Host = addr }) }
+
+// As returns the same store for another user.
+func (s Store) As(user, password string) Store {
+	return s.edit(func(u *url.URL) { u.User = url.UserPassword(user, password) })
+}
+
+// With returns the same store with one more parameter in its URL.
+func (s Store) With(parameter, value string) Store {
+	return s.edit(func(u *url.URL) {
+		query := u.Query()
+		query.Set(parameter, value)
+		u.RawQuery = query.Encode()
+	})
+}
