@@ -32,7 +32,7 @@ const (
 // Explain wraps an error of a SQL driver in the sentinel for its kind, and adds
 // the way out where there is one. It keeps nil, and is safe to apply twice.
 func Explain(err error) error {
-	if err == nil || errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrNotMigrated) {
+	if err == nil || errors.Is(err, driver.ErrUnavailable) || errors.Is(err, driver.ErrNotMigrated) || errors.Is(err, driver.ErrLost) {
 		return err
 	}
 	kind, fromServer := classify(err)
@@ -57,6 +57,11 @@ var errDenied = errors.New("grant SELECT, INSERT and UPDATE on the sqllock_* tab
 func serverSaid(err error) bool {
 	_, fromServer := classify(err)
 	return fromServer
+}
+
+func hasSQLState(err error, state string) bool {
+	var postgresErr interface{ SQLState() string }
+	return errors.As(err, &postgresErr) && postgresErr.SQLState() == state
 }
 
 // broken reports whether err is about the connection rather than the statement.

@@ -3,6 +3,7 @@ package dialect
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 
 	"github.com/locks/locks/internal/store"
@@ -182,7 +183,11 @@ func (p *postgres) Guard(ctx context.Context, tx driver.Tx, name string, f store
 		query, args = p.bind("SELECT 1 FROM sqllock_guards WHERE name = $1::text AND place = $2::bigint AND holder = $3::text FOR SHARE",
 			name, int64(f.Place), f.Holder)
 	}
-	return found(tx.QueryRow(ctx, query, args...))
+	stands, err := found(tx.QueryRow(ctx, query, args...))
+	if hasSQLState(err, "40001") { // a fence has come since the transaction's snapshot
+		err = fmt.Errorf("%w: %w", driver.ErrLost, err)
+	}
+	return stands, err
 }
 
 func (p *postgres) Held(ctx context.Context, conn *sql.Conn, from, to string, limit int) ([]store.Row, store.Micros, error) {

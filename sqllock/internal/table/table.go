@@ -1,0 +1,191 @@
+// Package table is the lock table strategy. It carries the steps of package
+// queue to a database: a batch reads its rows, applies its steps, and writes
+// each row back if nobody else has written it since.
+package table
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/batch"
+	"github.com/locks/locks/internal/queue"
+	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/internal/weakmap"
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// Table serves every Locker on one pool, so that they share its connections
+// and its batches.
+type Table struct {
+	db      *sql.DB
+	dialect atomic.Pointer[store.Dialect]
+	pool    *pool
+	// Renewals have a lane of their own, so that a burst of other work cannot
+	// cost anyone a lock.
+	work, renewals *batch.Coalescer[*step]
+
+	mu       sync.Mutex
+	tickets  map[string]*ticket // by id, from the first Acquire to the Release
+	waiting  map[string]func()  // the Wake of each queued id
+	listener listener
+}
+
+// ticket is what the attempts of one id have learnt. They never overlap.
+type ticket struct {
+	since   store.Micros
+	waits   bool // it was told to wait, so the shortcut is of no use
+	grouped bool // it is a reader or a permit, likewise
+}
+
+var tables weakmap.Shared[sql.DB, Table]
+
+// For returns the table of db, which may be nil.
+func For(db *sql.DB) *Table {
+	if db == nil {
+		return newTable(nil)
+	}
+	return tables.Get(db, newTable)
+}
+
+func newTable(db *sql.DB) *Table {
+	t := &Table{db: db, pool: newPool(db), tickets: map[string]*ticket{}, waiting: map[string]func(){}}
+	t.work = batch.New(2, 500, t.runBatch)
+	t.renewals = batch.New(1, driver.MaxRenewals, t.runBatch)
+	return t
+}
+
+// Acquire implements driver.Driver.
+func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
+	tk, first := t.admit(req)
+	var (
+		ask     = queue.Ask{Request: req, Since: tk.since}
+		grant   driver.Grant
+		guarded bool
+	)
+	s := &step{name: req.Name, lease: req.Lease, giveUp: time.Second}
+	s.apply = func(n *queue.Name) (err error) {
+		if ask.Since == 0 {
+			ask.Since = n.Now()
+		}
+		ask.Refused = s.refused
+		grant, guarded, err = n.Acquire(ask)
+		if req.Wake != nil && errors.Is(err, driver.ErrLocked) {
+			// Before the write, so that no wake-up can come too early.
+			t.startWaiting(req.ID, req.Wake)
+		}
+		return err
+	}
+	if !tk.waits && !tk.grouped {
+		s.quick = store.Quick{Name: req.Name, Holder: req.ID, Owner: req.Owner, Lease: queue.Span(req.Lease)}
+	}
+
+	err := t.do(ctx, s)
+	if errors.Is(err, errStuck) {
+		// Someone else has had the row, or the SQLite file, locked all along.
+		err, guarded = new(driver.Busy), true
+	}
+	var busy *driver.Busy
+	switch {
+	case err == nil && s.quick.Token != 0:
+		return req.Grant(s.quick.Token), nil
+	case err == nil:
+		t.stopWaiting(req.ID)
+		return grant, nil
+	case errors.As(err, &busy) && req.Wake != nil:
+		tk.since, tk.waits = ask.Since, true
+		// The end of a guarded transaction is not announced.
+		busy.Pushed = t.listening() && !guarded
+	case busy != nil:
+		t.dismiss(req.ID)
+	case first && !s.wrote.Load():
+		t.dismiss(req.ID)
+		err = notSent{err}
+	}
+	return driver.Grant{}, err
+}
+
+// notSent matches driver.ErrNotSent, and adds nothing to the message.
+type notSent struct{ error }
+
+func (e notSent) Unwrap() []error { return []error{e.error, driver.ErrNotSent} }
+
+// admit returns the ticket of a request, and whether it is new.
+func (t *Table) admit(req driver.Request) (tk *ticket, first bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if tk = t.tickets[req.ID]; tk == nil {
+		tk, first = &ticket{grouped: req.Shared || req.Limit > 0}, true
+		t.tickets[req.ID] = tk
+		t.pool.retain()
+	}
+	return tk, first
+}
+
+// dismiss forgets an id.
+func (t *Table) dismiss(id string) {
+	t.mu.Lock()
+	_, known := t.tickets[id]
+	delete(t.tickets, id)
+	t.unqueue(id)
+	t.mu.Unlock()
+	if known {
+		t.pool.release()
+	}
+}
+
+// Renew implements driver.Driver.
+func (t *Table) Renew(ctx context.Context, grants []driver.Grant) []error {
+	deadline, _ := ctx.Deadline()
+	steps := make([]*step, len(grants))
+	for i, g := range grants {
+		steps[i] = &step{
+			name: g.Name, lease: g.Lease, deadline: deadline, eager: true, giveUp: min(g.Lease/10, 250*time.Millisecond),
+			apply: func(n *queue.Name) error { return n.Renew(g) },
+		}
+	}
+	return t.doAll(ctx, t.renewals, steps)
+}
+
+// Release implements driver.Driver.
+func (t *Table) Release(ctx context.Context, g driver.Grant) error {
+	defer t.dismiss(g.ID)
+	s := &step{name: g.Name, lease: g.Lease, eager: true, giveUp: 2 * time.Second}
+	held := false
+	s.apply = func(n *queue.Name) error {
+		// An earlier write of this step may have been made without its knowing.
+		if held = n.Release(g.ID) || held || s.doubt; !held && g.Token != 0 {
+			return queue.ErrGone
+		}
+		return nil
+	}
+	if g.Token != 0 && g.Ref == "" {
+		s.quick = store.Quick{Name: g.Name, Holder: g.ID}
+	}
+	return t.do(ctx, s)
+}
+
+// Guard implements driver.Guarder.
+func (t *Table) Guard(ctx context.Context, g driver.Grant, tx driver.Tx) error {
+	d := t.dialect.Load()
+	if d == nil {
+		return queue.ErrGone // this table has granted nothing
+	}
+	for _, fence := range queue.Fences(g) {
+		stands, err := (*d).Guard(ctx, tx, g.Name, fence)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			return dialect.Explain(err)
+		case !stands:
+			return fmt.Errorf("%w, or the transaction is older than the lock, or on another database", driver.ErrLost)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,35 @@
+package table_test
+
+import (
+	"database/sql"
+	"sync"
+	"testing"
+
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/sqllock/drivertest"
+	"github.com/locks/locks/tests/internal/servers"
+	"github.com/locks/locks/tests/internal/targets"
+)
+
+func TestMain(m *testing.M) { servers.Main(m) }
+
+func TestConformance(t *testing.T) {
+	targets.Each(t, targets.SQL, func(t *testing.T, shared targets.Store) {
+		// A guard holds up a whole SQLite file, so there each test has its own.
+		var files sync.Map
+		open := func(t *testing.T) *sql.DB {
+			if shared.Target != targets.SQLite {
+				return shared.DB(t)
+			}
+			file, _ := files.LoadOrStore(t, sync.OnceValue(func() targets.Store { return targets.SQLite.Fresh(t) }))
+			return file.(func() targets.Store)().DB(t)
+		}
+		drivertest.Run(t, drivertest.Backend{
+			Open:   func(t *testing.T) driver.Driver { return sqllock.Table(open(t)) },
+			OpenDB: open,
+			Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
+				drivertest.Guard | drivertest.Queue | drivertest.Expiry,
+		})
+	})
+}
