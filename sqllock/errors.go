@@ -30,7 +30,7 @@ var (
 	ErrInvalidName = errors.New("invalid name")
 	// ErrInvalidArgument means that an option or argument is out of range, or
 	// does not apply to the call.
-	ErrInvalidArgument = errors.New("invalid argument")
+	ErrInvalidArgument = driver.ErrInvalidArgument
 	// ErrLimitClash means that the name is in use with another [WithLimit].
 	ErrLimitClash = driver.ErrLimitClash
 	// ErrNotMigrated means that the database lacks sqllock's tables.

@@ -16,6 +16,9 @@ var (
 	ErrNotMigrated = errors.New(`run migrations.Up or "sqllock migrate up"`)
 	// ErrLimitClash means that the name is in use with another number of permits.
 	ErrLimitClash = errors.New("all users of a name must give the same limit")
+	// ErrInvalidArgument means that an option or argument is out of range, or
+	// does not apply.
+	ErrInvalidArgument = errors.New("invalid argument")
 	// ErrUnavailable means that the store gave no answer, or one that says
 	// "not now". It is the only failure that the Locker tries again.
 	ErrUnavailable = errors.New("store is unavailable")

@@ -1,0 +1,111 @@
+// Package reaper cleans up sqllock's tables on a schedule.
+//
+// It reports and clears crashed holders, wakes their waiters, drops dead
+// waiters, and deletes rows that have been free for the retention. No lock
+// depends on it: without a reaper the tables only grow. It works in short
+// batches that skip locked rows, and any number may run at once.
+package reaper
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/locks/locks/internal/schedule"
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// minRetention is far longer than any attempt to acquire may take, so that a
+// token drawn for a name with no row is above that of the row that was deleted.
+const minRetention = time.Minute
+
+// Reaper cleans up one database. It is safe for concurrent use.
+type Reaper struct {
+	db        *sql.DB
+	spec      string
+	schedule  cron.Schedule
+	retention time.Duration
+	logger    *slog.Logger
+	observer  func(Result, error)
+	err       error // why it cannot run
+}
+
+// Option changes a Reaper.
+type Option struct{ apply func(*Reaper) }
+
+// WithSchedule sets when Run sweeps: a cron spec of five fields, or six with
+// seconds first, or a descriptor. The default is "@every 1m".
+func WithSchedule(spec string) Option { return Option{func(r *Reaper) { r.spec = spec }} }
+
+// WithRetention sets how long a free row is kept, from 1 min. Tokens rise as
+// long as the server's clock never steps back by this much. The default is 10 min.
+func WithRetention(d time.Duration) Option { return Option{func(r *Reaper) { r.retention = d }} }
+
+// WithLogger sets where crashed holders and sweeps are reported. The default
+// is [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return Option{func(r *Reaper) { r.logger = logger }} }
+
+// WithObserver calls fn with the outcome of every sweep. By default there is
+// no observer.
+func WithObserver(fn func(Result, error)) Option { return Option{func(r *Reaper) { r.observer = fn }} }
+
+// New returns a Reaper for db, of which it uses one connection at a time. It
+// does no I/O; Run and Sweep report a bad option.
+func New(db *sql.DB, opts ...Option) *Reaper {
+	r := &Reaper{db: db, spec: "@every 1m", retention: 10 * time.Minute}
+	for _, o := range opts {
+		if o.apply != nil {
+			o.apply(r)
+		}
+	}
+	r.logger = cmp.Or(r.logger, slog.Default())
+	switch r.schedule, r.err = schedule.Parse(r.spec); {
+	case db == nil:
+		r.err = errors.New("the *sql.DB is nil")
+	case r.retention < minRetention:
+		r.err = fmt.Errorf("the retention is %v, and must be at least %v for tokens to rise", r.retention, minRetention)
+	}
+	if r.err != nil {
+		r.err = fmt.Errorf("sqllock: reaper: %w: %w", driver.ErrInvalidArgument, r.err)
+	}
+	return r
+}
+
+// Run sweeps at once and then on the schedule, until ctx ends, and then returns
+// nil. It logs a sweep that fails and goes on, so it outlives an outage and
+// waits for the migrations. It returns early only for a bad option, or a
+// database that sqllock refuses.
+func (r *Reaper) Run(ctx context.Context) error {
+	if r.err != nil {
+		return r.err
+	}
+	for {
+		switch _, err := r.Sweep(ctx); {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, errors.ErrUnsupported):
+			return err
+		case err != nil:
+			r.logger.ErrorContext(ctx, "sweep failed, and will be tried again", "error", err)
+		}
+		if !sleep(ctx, time.Until(r.schedule.Next(time.Now()))) {
+			return nil
+		}
+	}
+}
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

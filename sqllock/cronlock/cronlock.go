@@ -1,0 +1,85 @@
+// Package cronlock makes a robfig/cron job run each tick once across replicas.
+package cronlock
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/locks/locks/internal/schedule"
+	"github.com/locks/locks/sqllock"
+)
+
+// Job is the work of one tick. Its context ends if the lock is lost. If it
+// returns an error, the tick is left for a replica that has not tried it yet.
+type Job func(ctx context.Context, tick time.Time, lock *sqllock.Lock) error
+
+// Add schedules job on c, under [sqllock.Locker.Once] on name with opts.
+// Closing the Locker ends the jobs that are running or waiting.
+//
+// spec has five fields, or six with seconds first, or is a descriptor. Every
+// replica must give the same spec and zone: that of c, unless spec starts with
+// CRON_TZ=ZONE. "@every D" fires at the multiples of D since the Unix epoch,
+// rather than counting from the start of each process.
+//
+// A failed tick is logged to [slog.Default]. To report it elsewhere, do so in job.
+func Add(c *cron.Cron, spec string, l *sqllock.Locker, name string, job Job, opts ...sqllock.Option) (cron.EntryID, error) {
+	parsed, err := schedule.Parse(spec)
+	if err != nil {
+		return 0, fmt.Errorf("sqllock: cron %q: %w: %w", name, sqllock.ErrInvalidArgument, err)
+	}
+	if c == nil || l == nil || job == nil {
+		return 0, fmt.Errorf("sqllock: cron %q: %w: the Cron, the Locker or the job is nil", name, sqllock.ErrInvalidArgument)
+	}
+	if every, ok := parsed.(cron.ConstantDelaySchedule); ok {
+		parsed = aligned(every.Delay)
+	}
+	t := &ticker{schedule: parsed}
+	return c.Schedule(t, cron.FuncJob(func() {
+		tick := t.due(time.Now())
+		_, err := l.Once(context.Background(), name, tick, func(ctx context.Context, lock *sqllock.Lock) error {
+			return job(ctx, tick, lock)
+		}, opts...)
+		if err != nil {
+			slog.Error("sqllock: cron job failed", "name", name, "tick", tick, "error", err)
+		}
+	})), nil
+}
+
+// aligned fires at the multiples of a whole number of seconds.
+type aligned time.Duration
+
+func (a aligned) Next(t time.Time) time.Time {
+	period := int64(time.Duration(a).Seconds())
+	return time.Unix((t.Unix()/period+1)*period, 0).In(t.Location())
+}
+
+// ticker remembers the times that it gave to cron, which tells a job nothing.
+type ticker struct {
+	schedule cron.Schedule
+
+	mu         sync.Mutex
+	last, next time.Time
+}
+
+func (t *ticker) Next(now time.Time) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.last, t.next = t.next, t.schedule.Next(now)
+	return t.next
+}
+
+// due returns the tick of a job that cron has just started. cron asks for the
+// next time just after, so the job may see either state.
+func (t *ticker) due(now time.Time) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.next.After(now) {
+		return t.last
+	}
+	return t.next
+}

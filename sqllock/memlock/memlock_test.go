@@ -1,0 +1,22 @@
+package memlock_test
+
+import (
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/sqllock/drivertest"
+	"github.com/locks/locks/sqllock/memlock"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestConformance(t *testing.T) {
+	store := memlock.New()
+	drivertest.Run(t, drivertest.Backend{
+		Open: func(*testing.T) driver.Driver { return store },
+		Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
+			drivertest.Queue | drivertest.Expiry,
+	})
+}
