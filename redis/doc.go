@@ -1,0 +1,25 @@
+// Package redis keeps sqllock's locks in Redis, through go-redis.
+//
+//	locker := sqllock.New(redis.New(client))
+//
+// Locks are exclusive, waiters are served in no particular order, and there is
+// no Guard: fence writes with the lock's token instead.
+//
+// # Safety
+//
+// A lock is one key that is set if absent, with an expiry and the grant's id.
+// Every other change is a script that compares the id first. So a lock excludes
+// for as long as Redis keeps the key. A restart, a failover or an eviction can
+// drop it, and a second holder then overlaps with the first until that one's
+// next renewal. [WithReplicas] and [NewRedlock] narrow those cases.
+//
+// A token is the server's clock in microseconds, or one more than the last
+// token if that is greater. If the last token is lost, tokens still rise
+// provided that the clock is not behind it.
+//
+// go-redis sends a command again when its reply is lost, and a command that was
+// given up can still arrive. Each script is therefore harmless when it runs
+// twice or late. The exception would be an acquire that arrives after its own
+// release, so a release that could be overtaken first leaves a mark that makes
+// the server refuse the id.
+package redis

@@ -1,0 +1,132 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/locks/locks/internal/batch"
+	"github.com/locks/locks/sqllock/driver"
+)
+
+const (
+	// overtakeAfter is how long a flight holds up the ops behind it. go-redis
+	// takes seconds to give up a silent connection, which would cost the leases
+	// of the renewals that queue meanwhile.
+	overtakeAfter = 25 * time.Millisecond
+	// maxFlights bounds the connections that a slow server ties up.
+	maxFlights = 8
+	// flightLimit is when go-redis stops trying.
+	flightLimit = 10 * time.Second
+)
+
+// pipe carries ops to one Redis process. The ops that gather while a pipeline
+// is under way make the next one, which is called a flight.
+type pipe struct {
+	server *server
+	queue  *batch.Coalescer[*op]
+	slots  chan struct{}
+}
+
+func newPipe(s *server) *pipe {
+	p := &pipe{server: s, slots: make(chan struct{}, maxFlights)}
+	p.queue = batch.New(1, driver.MaxRenewals, p.launch)
+	return p
+}
+
+func (p *pipe) launch(calls []*batch.Call[*op]) {
+	p.slots <- struct{}{}
+	landed := make(chan struct{})
+	ops := make([]*op, 0, len(calls))
+	for _, call := range calls {
+		if o := call.Item; !o.taken.Swap(true) {
+			o.landed, ops = landed, append(ops, o)
+		}
+	}
+	go func() {
+		defer close(landed)
+		ctx, cancel := context.WithTimeout(context.Background(), flightLimit)
+		defer cancel()
+		// A client with no read timeout may never come back for its slot.
+		vacate := sync.OnceFunc(func() { <-p.slots })
+		defer vacate()
+		defer context.AfterFunc(ctx, vacate)()
+		p.server.fly(ctx, ops)
+	}()
+
+	timer := time.NewTimer(overtakeAfter)
+	defer timer.Stop()
+	select {
+	case <-landed:
+	case <-timer.C:
+	}
+}
+
+// fly sends ops, and gives each its final result.
+func (s *server) fly(ctx context.Context, ops []*op) {
+	if len(ops) == 0 {
+		return
+	}
+	client := s.client
+	if s.cluster != nil && s.replicas > 0 {
+		// WAIT vouches only for writes on its own connection, so go-redis must
+		// not route or redirect the commands one by one.
+		client = ops[len(ops)-1].master
+	}
+	s.send(ctx, client, ops, false)
+	var unknown []*op
+	for _, o := range ops {
+		if o.result.err != nil && goredis.HasErrorPrefix(o.result.err, "NOSCRIPT") {
+			unknown = append(unknown, o)
+		}
+	}
+	if len(unknown) > 0 {
+		s.send(ctx, client, unknown, true)
+	}
+
+	failed := false
+	for _, o := range ops {
+		if o.result.err != nil {
+			o.result.err, failed = s.explain(o.result.err, o.keys), true
+		}
+	}
+	if failed && s.cluster != nil {
+		s.cluster.ReloadState(ctx) // the slot may have a new master
+	}
+	s.claims.land(ops)
+}
+
+// send runs one pipeline, which ends with WAIT if an op needs it.
+func (s *server) send(ctx context.Context, client goredis.UniversalClient, ops []*op, full bool) {
+	pipeline, cmds, durable := client.Pipeline(), make([]*goredis.Cmd, len(ops)), false
+	for i, o := range ops {
+		cmds[i], durable = o.command(ctx, full), durable || o.script.durable
+		_ = pipeline.Process(ctx, cmds[i]) // only queues
+	}
+	var wait *goredis.Cmd
+	if durable && s.replicas > 0 {
+		wait = pipeline.Do(ctx, "wait", s.replicas, millis(s.replicaTimeout))
+	}
+	_, err := pipeline.Exec(ctx)
+
+	for i, o := range ops {
+		if cmds[i].Err() == nil && cmds[i].Val() == nil {
+			cmds[i].SetErr(err) // a hook has refused the pipeline as a whole
+		}
+		o.record(cmds[i])
+		if wait != nil && o.script.durable && o.result.err == nil && o.result.first > 0 {
+			o.result.err = s.replicated(wait)
+		}
+	}
+}
+
+func (s *server) replicated(wait *goredis.Cmd) error {
+	n, err := wait.Int()
+	if err == nil && n < s.replicas {
+		return fmt.Errorf("%d of %d replicas confirmed the write within %v", n, s.replicas, s.replicaTimeout)
+	}
+	return err
+}

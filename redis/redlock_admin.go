@@ -1,0 +1,107 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// Any two majorities share a server. So a majority's answers show every grant
+// and every recorded tick, and what it is told reaches every holder.
+
+// survey returns the answers of a majority at least.
+func survey[T any](ctx context.Context, d *redlock, ask func(context.Context, *server) (T, error)) ([]T, error) {
+	as := poll(ctx, d.members, answers[T].quorate, func(ctx context.Context, i int) (T, error) {
+		return ask(ctx, d.members[i].server)
+	})
+	if !as.quorate() {
+		return nil, cmp.Or(ctx.Err(), as.failure())
+	}
+	return as.values(), nil
+}
+
+// List shows for each name the grant with the most votes, if these and the
+// servers that have not answered could be a majority.
+func (d *redlock) List(ctx context.Context, prefix string) ([]driver.Info, error) {
+	lists, err := survey(ctx, d, func(ctx context.Context, s *server) ([]entry, error) { return s.list(ctx, prefix) })
+	byName := map[string][]entry{}
+	for _, e := range slices.Concat(lists...) {
+		byName[e.Name] = append(byName[e.Name], e)
+	}
+	var infos []driver.Info
+	for _, entries := range byName {
+		votes := commonest(entries, func(e entry) string { return e.id })
+		if len(votes)+len(d.members)-len(lists) <= len(d.members)/2 {
+			continue
+		}
+		// A vote that came too late to be confirmed has a token of its own.
+		info := commonest(votes, func(e entry) int64 { return e.Token })[0].Info
+		info.Revoked = slices.ContainsFunc(votes, func(e entry) bool { return e.Revoked })
+		infos = append(infos, info)
+	}
+	return infos, err
+}
+
+// commonest returns the largest set of entries that have the same key.
+func commonest[K comparable](entries []entry, key func(entry) K) (largest []entry) {
+	sets := map[K][]entry{}
+	for _, e := range entries {
+		set := append(sets[key(e)], e)
+		if sets[key(e)] = set; len(set) > len(largest) {
+			largest = set
+		}
+	}
+	return largest
+}
+
+func (d *redlock) Revoke(ctx context.Context, name string) error {
+	return d.takeAway(ctx, name, revokeScript)
+}
+
+func (d *redlock) ForceRelease(ctx context.Context, name string) error {
+	return d.takeAway(ctx, name, releaseScript)
+}
+
+// takeAway learns the ids before it acts, so that a slow server cannot apply it
+// to the next holder.
+func (d *redlock) takeAway(ctx context.Context, name string, how *script) error {
+	ids, err := survey(ctx, d, func(ctx context.Context, s *server) (string, error) {
+		e, _, err := readEntry(name, s.do(ctx, inspectOp(name)))
+		return e.id, err
+	})
+	if err != nil {
+		return err
+	}
+	slices.Sort(ids)
+	ids = slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return id == "" })
+	_, err = survey(ctx, d, func(ctx context.Context, s *server) (struct{}, error) {
+		for _, id := range ids {
+			if err := s.do(ctx, newOp(how, []string{lockKey(name)}, id)).err; err != nil {
+				return struct{}{}, err
+			}
+		}
+		return struct{}{}, nil
+	})
+	return err
+}
+
+// LastTick gives the latest of the records, and the middle one of the clocks.
+func (d *redlock) LastTick(ctx context.Context, g driver.Grant) (tick, now time.Time, err error) {
+	replies, err := survey(ctx, d, func(ctx context.Context, s *server) (reply, error) {
+		r := s.lastTick(ctx, g)
+		return r.reply, r.err
+	})
+	if err != nil {
+		return time.Time{}, time.Time{}, err
+	}
+	latest := slices.MaxFunc(replies, func(a, b reply) int { return cmp.Compare(a.first, b.first) })
+	slices.SortFunc(replies, func(a, b reply) int { return cmp.Compare(a.second, b.second) })
+	return tickTime(latest.first), time.UnixMicro(replies[len(replies)/2].second), nil
+}
+
+func (d *redlock) RecordTick(ctx context.Context, g driver.Grant, tick time.Time) error {
+	return d.agree(ctx, func(ctx context.Context, s *server) error { return s.recordTick(ctx, g, tick) })
+}

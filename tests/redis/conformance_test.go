@@ -1,0 +1,31 @@
+package redis_test
+
+import (
+	"testing"
+
+	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/sqllock/drivertest"
+	"github.com/locks/locks/tests/internal/servers"
+)
+
+func conform(t *testing.T, url string) {
+	drivertest.Run(t, drivertest.Backend{
+		Open:     func(t *testing.T) driver.Driver { return store(t, url).Driver },
+		Features: drivertest.Once | drivertest.List | drivertest.Revoke | drivertest.Expiry,
+	})
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	conform(t, servers.Shared(t, servers.Redis).URL)
+}
+
+func TestClusterConformance(t *testing.T) {
+	ctx, _ := begin(t)
+	conform(t, urlOf(cluster(ctx, t), "mode=cluster"))
+}
+
+func TestRedlockConformance(t *testing.T) {
+	t.Parallel()
+	conform(t, urlOf(several(t, 5), "mode=redlock"))
+}

@@ -1,0 +1,177 @@
+// Package redis_test runs the Redis drivers against real servers.
+package redis_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+
+	"github.com/locks/locks/internal/connect"
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/tests/internal/proxy"
+	"github.com/locks/locks/tests/internal/servers"
+)
+
+func TestMain(m *testing.M) {
+	// go-redis probes a server that is down once a second, and sees that its
+	// client is closed only when it wakes.
+	servers.Main(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
+}
+
+const (
+	// patience ends a test that hangs.
+	patience = 45 * time.Second
+	// longLease outlasts patience, so a test that passes did not wait it out.
+	longLease = 5 * time.Minute
+)
+
+// begin makes t parallel, and returns its context and a name of its own.
+func begin(t *testing.T) (context.Context, string) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx, "test:" + rand.Text()
+}
+
+// private starts a server that persists nothing.
+func private(t *testing.T, flags ...string) *servers.Server {
+	return servers.Private(t, servers.Redis, append([]string{"--save", "", "--repl-diskless-sync-delay", "0"}, flags...)...)
+}
+
+func several(t *testing.T, n int, flags ...string) []*servers.Server {
+	group := make([]*servers.Server, n)
+	for i := range group {
+		group[i] = private(t, flags...)
+	}
+	return group
+}
+
+func urlOf(group []*servers.Server, query string) string {
+	var addrs []string
+	for _, s := range group {
+		addrs = append(addrs, s.Addr)
+	}
+	return "redis://" + strings.Join(addrs, ",") + "?" + query
+}
+
+// dial returns a client with the defaults of go-redis.
+func dial(t *testing.T, addr string) *goredis.Client {
+	return closing(t, goredis.NewClient(&goredis.Options{Addr: addr}))
+}
+
+func closing[C goredis.UniversalClient](t *testing.T, client C) C {
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func store(t *testing.T, url string) *connect.Store {
+	t.Helper()
+	s, err := connect.Open(url)
+	must(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func open(t *testing.T, url string, opts ...sqllock.Option) *sqllock.Locker {
+	t.Helper()
+	return locker(t, store(t, url).Driver, opts...)
+}
+
+func locker(t *testing.T, d driver.Driver, opts ...sqllock.Option) *sqllock.Locker {
+	l := sqllock.New(d, append([]sqllock.Option{sqllock.WithLease(longLease), sqllock.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...)
+	t.Cleanup(func() { _ = l.Close(context.Background()) }) // its server may be down by design
+	return l
+}
+
+func proxied(t *testing.T, s *servers.Server) *proxy.Proxy {
+	t.Helper()
+	p, err := proxy.New(s.Addr)
+	must(t, err)
+	t.Cleanup(p.Close)
+	return p
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func is(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Fatalf("got %v, want %v", err, want)
+	}
+}
+
+// free takes a name that must not be busy.
+func free(ctx context.Context, t *testing.T, l *sqllock.Locker, name string, opts ...sqllock.Option) *sqllock.Lock {
+	t.Helper()
+	lock, err := l.TryAcquire(ctx, name, opts...)
+	must(t, err)
+	return lock
+}
+
+func busy(ctx context.Context, t *testing.T, l *sqllock.Locker, name string) {
+	t.Helper()
+	_, err := l.TryAcquire(ctx, name)
+	is(t, err, sqllock.ErrLocked)
+}
+
+// broken checks that err is not "busy", that it is ErrUnavailable or not as
+// stated, and that it says all of the words.
+func broken(t *testing.T, err error, unavailable bool, words ...string) {
+	t.Helper()
+	if err == nil || errors.Is(err, sqllock.ErrLocked) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, sqllock.ErrUnavailable) != unavailable {
+		t.Fatalf("got %v, want a failure for which unavailable is %v", err, unavailable)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			t.Errorf("%q does not say %q", err, word)
+		}
+	}
+}
+
+func rises(t *testing.T, earlier, later int64) {
+	t.Helper()
+	if later <= earlier {
+		t.Errorf("token %d came after token %d", later, earlier)
+	}
+}
+
+func await[T any](ctx context.Context, t *testing.T, c <-chan T, what string) T {
+	t.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-ctx.Done():
+		t.Fatalf("gave up waiting for %s", what)
+		panic("unreachable")
+	}
+}
+
+// eventually waits for a change in a server, which sends no event.
+func eventually(ctx context.Context, t *testing.T, what string, happened func() bool) {
+	t.Helper()
+	for !happened() {
+		await(ctx, t, time.After(10*time.Millisecond), what)
+	}
+}
+
+func keys(ctx context.Context, t *testing.T, client *goredis.Client, pattern string) []string {
+	t.Helper()
+	found, err := client.Keys(ctx, pattern).Result()
+	must(t, err)
+	return found
+}
+
+func succeed(context.Context, *sqllock.Lock) error { return nil }
