@@ -1,0 +1,64 @@
+package dialect
+
+import (
+	"context"
+	"errors"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// pgHoldRow locks the row, or creates it locked. Those who race to create it
+// wait for each other, and need no second connection.
+const pgHoldRow = `INSERT INTO sqllock_rows (name, used_at) VALUES ($1, statement_timestamp())
+	ON CONFLICT (name) DO UPDATE SET used_at = excluded.used_at`
+
+func (p *postgres) LockRow(ctx context.Context, tx driver.Tx, name string, wait bool) (bool, error) {
+	if wait {
+		_, err := tx.Exec(ctx, pgScript(pgHoldRow, name))
+		return err == nil, err
+	}
+	var (
+		now     int64
+		exists  bool
+		timeout string
+	)
+	query, args := p.bind(pgTryRow, name)
+	if err := tx.QueryRow(ctx, query, args...).Scan(&now, &exists, &timeout); err != nil || now != 0 || exists {
+		return now != 0, err
+	}
+	// A timeout is an error, which would abort all of tx but for the savepoint.
+	_, err := tx.Exec(ctx, pgScript("SAVEPOINT sqllock; "+pgBriefWait+"; "+pgHoldRow+"; SET LOCAL lock_timeout = $2; RELEASE SAVEPOINT sqllock", name, timeout))
+	if !pgLockTimeout(err) {
+		return err == nil, err
+	}
+	_, err = tx.Exec(ctx, "ROLLBACK TO SAVEPOINT sqllock; RELEASE SAVEPOINT sqllock")
+	return false, err
+}
+
+func pgLockTimeout(err error) bool {
+	var server interface{ SQLState() string }
+	return errors.As(err, &server) && server.SQLState() == "55P03"
+}
+
+// LockKey refuses a transaction with one snapshot: that is taken before the
+// lock, and no row would show that it lacks the last holder's writes.
+func (p *postgres) LockKey(ctx context.Context, tx driver.Tx, key int64, wait bool) (bool, error) {
+	take := "pg_try_advisory_xact_lock($1::bigint)"
+	if wait {
+		take = "pg_advisory_xact_lock($1::bigint)::text = ''"
+	}
+	query, args := p.bind(`SELECT CASE
+		WHEN current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN 'snapshot'
+		WHEN pg_is_in_recovery() THEN 'replica'
+		WHEN `+take+` THEN 'held' ELSE 'busy' END`, key)
+	var outcome string
+	err := tx.QueryRow(ctx, query, args...).Scan(&outcome)
+	switch outcome {
+	case "snapshot":
+		err = refuse("under REPEATABLE READ or SERIALIZABLE, the holder of an advisory lock may not see what the last holder wrote; " +
+			"use READ COMMITTED, or leave out WithAdvisory")
+	case "replica":
+		err = errReplica
+	}
+	return outcome == "held", err
+}

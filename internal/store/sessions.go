@@ -1,0 +1,78 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/binary"
+	"time"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// Sessions is a Dialect whose server can hold locks in a session.
+//
+// Each Begin method has the server end the session once it has been idle for
+// the lease. After an error of Begin or End, the connection must be closed.
+type Sessions interface {
+	BeginRow(ctx context.Context, conn *sql.Conn, lease time.Duration) (RowSession, error)
+	BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.Duration) (AdvisorySession, error)
+	// RefusePooler fails unless conn is known to be one session of the server.
+	RefusePooler(ctx context.Context, conn *sql.Conn) error
+	// HangUp is Discard that also reaches past a pool beneath database/sql.
+	HangUp(conn *sql.Conn)
+}
+
+// RowSession is a transaction that holds at most one row of sqllock_rows.
+type RowSession interface {
+	// Lease is the idle timeout, as the server rounded it up.
+	Lease() time.Duration
+	// Lock locks the name's row, and returns the server's clock after it has.
+	// It returns zero if the row is busy, and then only End may follow.
+	Lock(ctx context.Context, name string) (Micros, error)
+	// Beat restarts the idle timeout. If it succeeds, the row is still locked.
+	Beat(ctx context.Context) error
+	// End frees the row, and leaves the connection as it was before.
+	End(ctx context.Context) error
+}
+
+// AdvisorySession is a session that holds advisory locks.
+type AdvisorySession interface {
+	// Lease is the idle timeout, as the server rounded it up.
+	Lease() time.Duration
+	// Exchange frees some keys, then tries to take others without waiting. It
+	// says for each, in that order, whether it did. If any was taken, now is
+	// the server's clock afterwards. With no keys it only restarts the idle
+	// timeout. After an error, any of the keys may be held.
+	Exchange(ctx context.Context, free, take []int64) (done []bool, now Micros, err error)
+	// End leaves a connection that holds no key as it was before.
+	End(ctx context.Context) error
+}
+
+// AdvisoryKey is the key of a name: the first 8 bytes of its SHA-256, as a
+// signed big-endian number. It is a stored format.
+func AdvisoryKey(name string) int64 {
+	sum := sha256.Sum256([]byte(name))
+	return int64(binary.BigEndian.Uint64(sum[:8]))
+}
+
+// TxLocker takes locks in an application's transaction. With wait, it waits
+// on the server. Without, a busy name is false and leaves tx usable.
+type TxLocker interface {
+	LockRow(ctx context.Context, tx driver.Tx, name string, wait bool) (bool, error)
+	LockKey(ctx context.Context, tx driver.Tx, key int64, wait bool) (bool, error)
+}
+
+// RowCreator is a TxLocker whose rows are best created outside the transaction.
+type RowCreator interface {
+	// CreateRow commits a row for name, if there is none.
+	CreateRow(ctx context.Context, conn *sql.Conn, name string) error
+}
+
+// RowReaper is a Dialect that has sqllock_rows.
+type RowReaper interface {
+	// DeleteUnusedRows looks at up to limit rows after a name, and deletes
+	// those that are unlocked and were last used more than retention ago. It
+	// returns the last name that it looked at, or "" at the end.
+	DeleteUnusedRows(ctx context.Context, conn *sql.Conn, after string, retention Micros, limit int) (deleted int, last string, err error)
+}

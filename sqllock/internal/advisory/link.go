@@ -1,0 +1,192 @@
+package advisory
+
+import (
+	"context"
+	"time"
+
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/batch"
+	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/sqllock/internal/session"
+)
+
+const maxBatch = 250
+
+// link is the life of one connection: from the first call with its lease until
+// it has no claim and no call.
+type link struct {
+	hub    *hub
+	key    linkKey
+	life   context.Context // of its statements
+	hangUp context.CancelFunc
+	steps  *batch.Coalescer[*step]
+
+	// These belong to the running batch.
+	conn   *session.Conn
+	server store.AdvisorySession
+
+	// These are guarded by hub.mu.
+	claims  map[int64]*claim // by key
+	pending int              // steps that are queued or running
+	failure error            // why nothing more is sent, if so
+}
+
+type stepKind int
+
+const (
+	take stepKind = iota
+	free
+	beat
+)
+
+// step is one call on a link.
+type step struct {
+	kind  stepKind
+	claim *claim          // nil for a beat
+	ctx   context.Context // of a take, which is not sent once that has ended
+
+	done  chan struct{} // closed when what follows is set
+	err   error
+	token int64
+	lease time.Duration
+}
+
+func (s *step) wait(ctx context.Context) error {
+	select {
+	case <-s.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-s.done:
+		return s.err
+	default:
+		return dialect.Explain(ctx.Err())
+	}
+}
+
+func newLink(h *hub, key linkKey) *link {
+	l := &link{hub: h, key: key, claims: map[int64]*claim{}}
+	l.life, l.hangUp = context.WithCancel(context.Background())
+	l.steps = batch.New(1, maxBatch, l.run)
+	return l
+}
+
+// queue has s run after the steps before it, even if its caller leaves. The
+// caller has hub.mu.
+func (l *link) queue(s *step) *step {
+	s.done = make(chan struct{})
+	l.pending++
+	l.steps.Start(context.Background(), "", s)
+	return s
+}
+
+func (l *link) run(calls []*batch.Call[*step]) {
+	steps := make([]*step, len(calls))
+	for i, call := range calls {
+		steps[i] = call.Item
+	}
+	if err := l.connect(steps); err != nil {
+		for _, s := range steps {
+			s.err = err
+		}
+	} else {
+		l.exchange(steps)
+	}
+
+	l.hub.mu.Lock()
+	l.pending -= len(steps)
+	holding, clean := len(l.claims) > 0, l.failure == nil
+	over := !holding && l.pending == 0
+	if over {
+		l.retire()
+	}
+	l.hub.mu.Unlock()
+	// Before the answers, so that the last Release finds the pool whole again.
+	if over {
+		l.close(clean)
+	} else if l.conn != nil {
+		l.conn.SetHolding(holding)
+	}
+	for _, s := range steps {
+		close(s.done)
+	}
+}
+
+// connect makes sure of a connection. A link without one has only takes.
+func (l *link) connect(steps []*step) error {
+	if l.conn != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(l.life, session.StatementLimit)
+	defer cancel()
+	wanted, stop := whileAnyWaits(ctx, steps)
+	defer stop()
+	var err error
+	l.conn, err = l.hub.pool.Pin(ctx, wanted, func(conn *session.Conn) (err error) {
+		if !l.key.sessionPooler && !l.hub.direct.Load() {
+			if err := conn.Dialect.RefusePooler(ctx, conn.Conn); err != nil {
+				return err
+			}
+			l.hub.direct.Store(true)
+		}
+		l.server, err = conn.Dialect.BeginAdvisory(ctx, conn.Conn, l.key.lease)
+		return err
+	})
+	return err
+}
+
+// whileAnyWaits returns a context that ends when the last caller has left.
+func whileAnyWaits(ctx context.Context, takes []*step) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for _, s := range takes {
+			select {
+			case <-s.ctx.Done():
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
+func (l *link) close(clean bool) {
+	defer l.hangUp()
+	if l.conn != nil {
+		// The callers of the last batch are waiting, and a connection costs less.
+		ctx, cancel := context.WithTimeout(l.life, time.Second)
+		defer cancel()
+		l.conn.Unpin(clean && l.server.End(ctx) == nil)
+	}
+}
+
+// retire sends later locks to a new link. The caller has hub.mu.
+func (l *link) retire() {
+	if l.hub.links[l.key] == l {
+		delete(l.hub.links, l.key)
+	}
+}
+
+// fail loses every lock of the link. The connection stays until they are all
+// released, or the server finds it idle. The caller has hub.mu.
+func (l *link) fail(cause error) {
+	if l.failure == nil {
+		l.failure = cause
+	}
+	l.retire()
+}
+
+// giveUp ends a statement that is taking too long, unless someone still has a
+// use for the connection.
+func (l *link) giveUp(cause error) {
+	l.hub.mu.Lock()
+	defer l.hub.mu.Unlock()
+	for _, c := range l.claims {
+		if !c.released {
+			return
+		}
+	}
+	l.fail(cause)
+	l.hangUp()
+}

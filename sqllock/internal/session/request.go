@@ -1,0 +1,40 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+const (
+	// StatementLimit bounds the statements of a session that holds nothing yet.
+	StatementLimit = 10 * time.Second
+	// abandonGrace is how long an attempt that nobody waits for may take to be
+	// undone, before its connection is given up.
+	abandonGrace = time.Second
+)
+
+// Exclusive refuses a request for anything but an exclusive lock.
+func Exclusive(req driver.Request) error {
+	if req.Shared || req.Limit > 0 {
+		return fmt.Errorf("%w: row and advisory locks are exclusive; use Table for Shared and WithLimit", errors.ErrUnsupported)
+	}
+	return nil
+}
+
+// ReleaseContext bounds the wait of a Release.
+func ReleaseContext(ctx context.Context, g driver.Grant) (context.Context, context.CancelFunc) {
+	if g.Token == 0 {
+		return context.WithTimeout(ctx, abandonGrace)
+	}
+	return ctx, func() {}
+}
+
+// Ended is the loss of the locks of a session that has failed. It does not wrap
+// the cause, which would make the loss look like something to try again.
+func Ended(cause error) error {
+	return fmt.Errorf("%w: its session on the server has ended: %s", driver.ErrLost, cause.Error())
+}

@@ -1,0 +1,77 @@
+package sqllock
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+
+	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/sqllock/internal/advisory"
+	"github.com/locks/locks/sqllock/internal/row"
+)
+
+const defaultMaxAdvisoryLocks = 1000
+
+// Rows returns the backend that holds each lock as SELECT ... FOR UPDATE on a
+// row of sqllock_rows, in a transaction of its own. It serves Postgres, also
+// through a transaction pooler, MySQL and MariaDB, and needs the migrations.
+//
+// Each lock keeps a connection of db, though never its last. A crash frees the
+// lock at once, and so does anything else that ends the connection, which the
+// holder learns only at its next renewal. Locks are exclusive, and share their
+// names with [LockTx] alone.
+func Rows(db *sql.DB) driver.Driver { return row.For(db) }
+
+// Advisory returns the backend that holds locks with pg_try_advisory_lock on
+// Postgres 14 or later, and with GET_LOCK on MySQL and MariaDB. It needs no
+// migration, and refuses a Postgres pooler.
+//
+// All locks of db with one lease share a connection, which is never its last.
+// A crash frees them at once, and so does anything else that ends the
+// connection, which the holders learn only at their next renewal. Locks are
+// exclusive, and share their names with [LockTx] under [WithAdvisory] alone.
+func Advisory(db *sql.DB, opts ...AdvisoryOption) driver.Driver {
+	config := advisory.Config{MaxLocks: defaultMaxAdvisoryLocks}
+	for _, o := range opts {
+		if o.apply != nil {
+			o.apply(&config)
+		}
+	}
+	if config.MaxLocks < 1 {
+		return misconfigured{invalid("MaxAdvisoryLocks is %d, and must be at least 1", config.MaxLocks)}
+	}
+	return advisory.New(db, config)
+}
+
+// AdvisoryOption is an option of [Advisory].
+type AdvisoryOption struct {
+	apply func(*advisory.Config)
+}
+
+// MaxAdvisoryLocks sets how many locks the backend holds at once. Postgres keeps
+// all locks of all clients in one table of a fixed size, and fails everyone's
+// queries when that is full. The default is 1,000.
+func MaxAdvisoryLocks(n int) AdvisoryOption {
+	return AdvisoryOption{func(c *advisory.Config) { c.MaxLocks = n }}
+}
+
+// BehindSessionPooler vouches that the pooler before Postgres gives each client
+// connection a session of its own, and resets it afterwards. If it does not,
+// two clients can hold one lock. By default every pooler is refused, as its
+// mode cannot be seen.
+func BehindSessionPooler() AdvisoryOption {
+	return AdvisoryOption{func(c *advisory.Config) { c.SessionPooler = true }}
+}
+
+// misconfigured is a backend that reports a bad option on its first use.
+type misconfigured struct{ err error }
+
+func (m misconfigured) Acquire(context.Context, driver.Request) (driver.Grant, error) {
+	return driver.Grant{}, m.err
+}
+
+func (misconfigured) Renew(_ context.Context, grants []driver.Grant) []error {
+	return slices.Repeat([]error{ErrLost}, len(grants))
+}
+
+func (misconfigured) Release(context.Context, driver.Grant) error { return nil }

@@ -1,0 +1,107 @@
+package sqllock
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/sqllock/internal/row"
+)
+
+// LockTx waits until tx, a transaction on db, holds name. The lock lasts until
+// tx commits or rolls back, and has no lease: a frozen holder keeps it until
+// the server ends the transaction. It excludes [Rows], and never [Table].
+// Its options are [WithMaxWait] and [WithAdvisory].
+//
+// After [ErrLocked] tx is still usable. After any other error, roll back.
+// [ErrUnavailable] means that the whole transaction is worth another try: it
+// was chosen to end a deadlock, or its snapshot is too old to show what an
+// earlier holder committed.
+func LockTx(ctx context.Context, db *sql.DB, tx *sql.Tx, name string, opts ...Option) error {
+	return LockTxWith(ctx, db, asTx(tx), name, opts...)
+}
+
+// TryLockTx is [LockTx] without the wait. It returns [ErrLocked] if the name is
+// held, and tx is then still usable.
+func TryLockTx(ctx context.Context, db *sql.DB, tx *sql.Tx, name string, opts ...Option) error {
+	return TryLockTxWith(ctx, db, asTx(tx), name, opts...)
+}
+
+// LockTxWith is [LockTx] for the transaction of a client other than
+// database/sql. Package pgxlock uses it for pgx.
+func LockTxWith(ctx context.Context, db *sql.DB, tx driver.Tx, name string, opts ...Option) error {
+	return fail("lock", name, lockTx(ctx, db, tx, name, optTx|optWait, opts))
+}
+
+// TryLockTxWith is to [TryLockTx] what [LockTxWith] is to [LockTx].
+func TryLockTxWith(ctx context.Context, db *sql.DB, tx driver.Tx, name string, opts ...Option) error {
+	return fail("lock", name, lockTx(ctx, db, tx, name, optTx, opts))
+}
+
+// WithAdvisory makes [LockTx] take pg_advisory_xact_lock, which needs no
+// migration and excludes [Advisory] instead of [Rows]. It needs Postgres and
+// READ COMMITTED, and works through a transaction pooler. By default LockTx
+// locks a row.
+func WithAdvisory() Option {
+	return Option{name: "WithAdvisory", kind: optTx, apply: func(c *config) { c.advisory = true }}
+}
+
+func asTx(tx *sql.Tx) driver.Tx {
+	if tx == nil {
+		return nil
+	}
+	return sqlTx{tx}
+}
+
+func lockTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, takes optionKind, opts []Option) error {
+	cfg, err := configure(takes, nil, opts)
+	switch {
+	case err != nil:
+		return err
+	case db == nil || tx == nil:
+		return invalid("the *sql.DB or the transaction is nil")
+	case ctx.Err() != nil:
+		return ended(ctx)
+	}
+	if err := checkName(name); err != nil {
+		return err
+	}
+	cfg.bounded = cfg.bounded || takes&optWait == 0
+	if err = contendInTx(ctx, db, tx, name, cfg); err != nil && ctx.Err() != nil {
+		return ended(ctx)
+	}
+	return overdue(dialect.Explain(err))
+}
+
+// contendInTx leaves a wait without a limit to the server, which hands the lock
+// over at once and finds deadlocks. One with a limit polls, since no server
+// setting bounds a whole wait exactly and leaves the transaction usable.
+func contendInTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, cfg *config) error {
+	until := cfg.waitLimit()
+	locker, err := dialect.DetectTx(ctx, db, tx)
+	if err != nil {
+		return err
+	}
+	attempt := func() (bool, error) { return locker.LockKey(ctx, tx, store.AdvisoryKey(name), !cfg.bounded) }
+	if !cfg.advisory {
+		attempt = func() (bool, error) { return locker.LockRow(ctx, tx, name, !cfg.bounded) }
+		if creator, ok := locker.(store.RowCreator); ok {
+			row.Prepare(ctx, db, creator, name)
+		}
+	}
+	for delay := 2 * time.Millisecond; ; delay = min(2*delay, pollHead) {
+		if held, err := attempt(); held || err != nil {
+			return err
+		}
+		left := time.Until(until)
+		if left <= 0 {
+			return ErrLocked
+		}
+		if !sleep(ctx.Done(), min(jitter(delay), left)) {
+			return ended(ctx)
+		}
+	}
+}
