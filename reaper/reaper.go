@@ -56,7 +56,7 @@ func WithLogger(logger *slog.Logger) Option { return Option{func(r *Reaper) { r.
 func WithObserver(fn func(Result, error)) Option { return Option{func(r *Reaper) { r.observer = fn }} }
 
 // New returns a Reaper for db, of which it uses one connection at a time. It
-// does no I/O; Run and Sweep report a bad option.
+// does no I/O; Err, Run and Sweep report a bad option.
 func New(db *sql.DB, opts ...Option) *Reaper {
 	r := &Reaper{db: db, spec: "@every 1m", retention: 10 * time.Minute}
 	for _, o := range opts {
@@ -76,6 +76,9 @@ func New(db *sql.DB, opts ...Option) *Reaper {
 	}
 	return r
 }
+
+// Err returns what is wrong with the arguments of New, if anything.
+func (r *Reaper) Err() error { return r.err }
 
 // Run sweeps at once and then on the schedule, until ctx ends, and then returns
 // nil. It logs a sweep that fails and goes on, so it outlives an outage and

@@ -37,7 +37,7 @@ func (r *Reaper) Sweep(ctx context.Context) (Result, error) {
 	}
 	s, start := &sweep{Reaper: r}, time.Now()
 	var err error
-	for _, page := range []pageFunc{s.locks, s.guards} {
+	for _, page := range []pageFunc{s.locks, s.guards, s.rowLocks} {
 		if err = s.walk(ctx, page); err != nil {
 			err = fmt.Errorf("sqllock: sweep: %w", err)
 			break
@@ -164,4 +164,14 @@ func (s *sweep) report(ctx context.Context, name string, n *queue.Name) {
 
 func (s *sweep) guards(ctx context.Context, conn *sql.Conn, d store.Dialect, after string) (string, error) {
 	return d.DeleteGuards(ctx, conn, after, s.retention.Microseconds(), pageRows)
+}
+
+func (s *sweep) rowLocks(ctx context.Context, conn *sql.Conn, d store.Dialect, after string) (string, error) {
+	rows, ok := d.(store.RowReaper)
+	if !ok {
+		return "", nil
+	}
+	deleted, last, err := rows.DeleteUnusedRows(ctx, conn, after, s.retention.Microseconds(), pageRows)
+	s.Deleted += deleted
+	return last, err
 }

@@ -18,6 +18,8 @@ import (
 type Store struct {
 	// DB is the pool of a SQL store, on which the caller chooses a strategy.
 	DB *sql.DB
+	// Dialect is what its URL promises: "postgres", "mysql" or "sqlite".
+	Dialect string
 	// Driver and Diagnose are set for the other stores.
 	Driver   driver.Driver
 	Diagnose func(context.Context) []finding.Finding

@@ -35,7 +35,9 @@ func parse(raw string) (*url.URL, error) {
 	return u, nil
 }
 
-func sqlStore(db *sql.DB) *Store { return &Store{DB: db, Close: db.Close} }
+func sqlStore(dialect string, db *sql.DB) *Store {
+	return &Store{DB: db, Dialect: dialect, Close: db.Close}
+}
 
 func openPostgres(raw string) (*Store, error) {
 	if _, err := parse(raw); err != nil {
@@ -46,7 +48,7 @@ func openPostgres(raw string) (*Store, error) {
 		// The wrapped error names the parameter without the rest of the URL.
 		return nil, cmp.Or(errors.Unwrap(err), errSyntax)
 	}
-	return sqlStore(stdlib.OpenDB(*config)), nil
+	return sqlStore("postgres", stdlib.OpenDB(*config)), nil
 }
 
 func isMySQLDSN(s string) bool {
@@ -89,7 +91,7 @@ func openMySQLConfig(config *mysql.Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sqlStore(sql.OpenDB(connector)), nil
+	return sqlStore("mysql", sql.OpenDB(connector)), nil
 }
 
 // openSQLite takes all that follows the scheme as a path, letter for letter.
@@ -110,5 +112,5 @@ func openSQLite(raw string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sqlStore(db), nil
+	return sqlStore("sqlite", db), nil
 }

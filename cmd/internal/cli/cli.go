@@ -1,0 +1,137 @@
+// Package cli is what the two commands share: exit codes, errors and variables.
+package cli
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/connect"
+	"github.com/locks/locks/sqllock"
+)
+
+// The exit codes, which are those of sysexits.h.
+const (
+	ExitUsage       = 64
+	ExitUnavailable = 69
+	ExitLost        = 70
+	ExitBusy        = 75
+)
+
+// Exit ends the program with a code of its own, and prints Err if there is one.
+type Exit struct {
+	Code int
+	Err  error
+}
+
+func (e Exit) Error() string {
+	if e.Err == nil {
+		return "exit status " + strconv.Itoa(e.Code)
+	}
+	return e.Err.Error()
+}
+
+// Usage is an error in how the command was called.
+func Usage(format string, args ...any) error { return Exit{ExitUsage, fmt.Errorf(format, args...)} }
+
+// Run makes a cobra handler whose errors have exit codes. Any error that
+// reaches Execute without one is cobra's own, and so about usage.
+func Run(fn func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := fn(cmd, args)
+		var exit Exit
+		switch {
+		case err == nil:
+			return nil
+		case errors.Is(err, sqllock.ErrLost):
+			return Exit{ExitLost, err}
+		case errors.As(err, &exit):
+			return exit
+		case errors.Is(err, sqllock.ErrLocked):
+			return Exit{ExitBusy, err}
+		}
+		for _, usage := range []error{
+			connect.ErrBadURL, sqllock.ErrInvalidName, sqllock.ErrInvalidArgument, sqllock.ErrLimitClash, errors.ErrUnsupported,
+		} {
+			if errors.Is(err, usage) {
+				return Exit{ExitUsage, err}
+			}
+		}
+		return Exit{ExitUnavailable, err}
+	}
+}
+
+// Execute runs a command, reports its error, and returns the exit code.
+func Execute(root *cobra.Command) int {
+	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, "unknown"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		root.Version = info.Main.Version
+	}
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	exit := Exit{ExitUsage, fmt.Errorf("%w\nSee '%s --help'.", err, cmd.CommandPath())} //nolint:staticcheck // it is printed as it is
+	if errors.As(err, &exit); exit.Err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), Clean(strings.TrimPrefix(exit.Err.Error(), "sqllock: ")))
+	}
+	return exit.Code
+}
+
+// passwords finds the password of a URL or a DSN, which a message can quote if
+// it was typed where a name or a command belongs.
+var passwords = regexp.MustCompile(`(://[^\s:/@]*:)\S*(@)|(:)\S*(@(?:tcp|unix)\()|((?i)password=)[^\s&"]+`)
+
+// Clean hides passwords, and the characters that would control a terminal.
+func Clean(message string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
+			return r
+		}
+		return utf8.RuneError
+	}, passwords.ReplaceAllString(message, "${1}${3}${5}xxxxx${2}${4}"))
+}
+
+// FromEnvironment gives each named flag that was not typed the value of
+// SQLLOCK_NAME, if that is set.
+func FromEnvironment(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		variable := "SQLLOCK_" + strings.ToUpper(name)
+		value, set := os.LookupEnv(variable)
+		// An empty URL is likely a secret that failed to load, and must not
+		// send the locks somewhere else.
+		if value = strings.TrimSpace(value); !set || flags.Changed(name) || value == "" && name != "url" {
+			continue
+		}
+		if flags.Lookup(name).Value.Type() != "string" {
+			value = strings.ToLower(value)
+		}
+		if err := flags.Set(name, value); err != nil {
+			return Usage("%s: %w", variable, err)
+		}
+	}
+	return nil
+}
+
+// Reach fails, in bounded time, unless db answers.
+func Reach(ctx context.Context, db *sql.DB) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := db.PingContext(ctx); err != nil {
+		return fmt.Errorf("cannot connect: %w", dialect.Explain(err))
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+// Package sidecar is the sqllock-reaper command.
+package sidecar
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"log/slog"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/locks/locks/cmd/internal/cli"
+	"github.com/locks/locks/internal/connect"
+	"github.com/locks/locks/migrations"
+	"github.com/locks/locks/reaper"
+	"github.com/locks/locks/sqllock"
+)
+
+type sidecar struct {
+	url, schedule, listen string
+	retention             time.Duration
+	once, migrate         bool
+	logger                *slog.Logger
+}
+
+// Command returns the root command.
+func Command() *cobra.Command {
+	s := new(sidecar)
+	cmd := &cobra.Command{
+		Use:   "sqllock-reaper",
+		Short: "Clean up sqllock's tables on a schedule",
+		Long: `Clean up sqllock's tables on a schedule: report and clear crashed holders, drop
+dead waiters, and delete rows that are no longer in use. Any number may run at
+once. Each flag can also be set as a variable, such as SQLLOCK_RETENTION.`,
+		Example: `  sqllock-reaper --url postgres://reaper@localhost/shop --listen 127.0.0.1:9464
+  SQLLOCK_URL=mysql://reaper@localhost/shop sqllock-reaper --once`,
+		Args: cobra.NoArgs,
+		RunE: cli.Run(s.run),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&s.url, "url", "", "the database: postgres://, mysql:// or sqlite://PATH")
+	flags.StringVar(&s.schedule, "schedule", "@every 1m", "when to sweep, as a cron spec")
+	flags.DurationVar(&s.retention, "retention", 10*time.Minute, "how long to keep a free row, from 1m")
+	flags.BoolVar(&s.once, "once", false, "sweep once and exit")
+	flags.BoolVar(&s.migrate, "migrate", false, "run the migrations first")
+	flags.StringVar(&s.listen, "listen", "", "serve /healthz, /readyz and /metrics on this `address`")
+	return cmd
+}
+
+func (s *sidecar) run(cmd *cobra.Command, _ []string) error {
+	if err := cli.FromEnvironment(cmd.Flags(), "url", "schedule", "retention", "once", "migrate", "listen"); err != nil {
+		return err
+	}
+	if !cmd.Flags().Changed("url") {
+		return cli.Usage("give the database with --url or SQLLOCK_URL")
+	}
+	store, err := connect.Open(s.url)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = store.Close() }() // the work is done
+	if store.DB == nil {
+		return cli.Usage("only a SQL database needs a reaper; Redis and ZooKeeper clean up by themselves")
+	}
+
+	s.logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	health := newHealth()
+	r := reaper.New(store.DB, reaper.WithSchedule(s.schedule), reaper.WithRetention(s.retention),
+		reaper.WithLogger(s.logger), reaper.WithObserver(health.record))
+	if err := r.Err(); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	if s.listen != "" {
+		shutDown, err := health.serve(s.listen, s.logger)
+		if err != nil {
+			return cli.Usage("--listen: %w", err)
+		}
+		defer shutDown()
+	}
+
+	if s.migrate {
+		err = s.up(ctx, store.DB)
+	}
+	switch {
+	case err != nil:
+	case s.once:
+		_, err = r.Sweep(ctx)
+	default:
+		s.logger.Info("reaper started", "schedule", s.schedule, "retention", s.retention)
+		err = r.Run(ctx)
+	}
+	if ctx.Err() != nil {
+		s.logger.Info("reaper stopped")
+		return nil
+	}
+	return err
+}
+
+// up migrates. Unless it is to sweep only once, it waits for the database.
+func (s *sidecar) up(ctx context.Context, db *sql.DB) error {
+	for {
+		err := cli.Reach(ctx, db)
+		if err == nil {
+			err = migrations.Up(ctx, db)
+		}
+		if s.once || !errors.Is(err, sqllock.ErrUnavailable) {
+			return err
+		}
+		s.logger.Error("migration failed, and will be tried again", "error", err)
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

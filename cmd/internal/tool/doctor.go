@@ -1,0 +1,143 @@
+package tool
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/locks/locks/cmd/internal/cli"
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/connect"
+	"github.com/locks/locks/internal/finding"
+	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/migrations"
+	"github.com/locks/locks/sqllock"
+)
+
+func (t *tool) doctorCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check whether a store is safe for locks",
+		Long: `Check whether a store is safe for locks: its version, schema, privileges and
+settings. It takes and releases a lock named sqllock-doctor:RANDOM with each
+strategy. The exit code is 69 if any line says fail.`,
+		Example: "  sqllock doctor --url postgres://app@localhost/shop --strategy advisory",
+		Args:    cobra.NoArgs,
+		RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
+			return t.withStore(cmd, func(s *connect.Store) error {
+				if _, err := s.Locks(t.strategy); err != nil {
+					return err
+				}
+				return report(cmd, t.examine(cmd, s), asJSON)
+			})
+		}),
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array, with an object for each line")
+	return cmd
+}
+
+func report(cmd *cobra.Command, findings []finding.Finding, asJSON bool) (err error) {
+	for i, f := range findings {
+		findings[i].Text = strings.Join(strings.Fields(cli.Clean(f.Text)), " ")
+	}
+	if asJSON {
+		err = writeJSON(cmd.OutOrStdout(), findings)
+	} else {
+		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+		for _, f := range findings {
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%s\n", f.Level, f.Topic, f.Text) // Flush reports an error
+		}
+		err = table.Flush()
+	}
+	if err == nil && slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Level == finding.Fail }) {
+		err = cli.Exit{Code: cli.ExitUnavailable}
+	}
+	return err
+}
+
+// outcome is good if err is nil, and otherwise err at the given level.
+func outcome(topic, good string, level finding.Level, err error) finding.Finding {
+	if err != nil {
+		return finding.New(level, topic, "%v", err)
+	}
+	return finding.New(finding.OK, topic, "%s", good)
+}
+
+func (t *tool) examine(cmd *cobra.Command, s *connect.Store) []finding.Finding {
+	ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
+	defer cancel()
+	probe := "sqllock-doctor:" + rand.Text()[:8]
+	try := func(strategy string) error {
+		return withStrategy(cmd, s, strategy, func(l *sqllock.Locker) error {
+			lock, err := l.TryAcquire(ctx, probe)
+			if err != nil {
+				return err
+			}
+			return lock.Release(ctx)
+		})
+	}
+	if s.DB == nil {
+		return append(s.Diagnose(ctx), outcome("locks", "a lock was taken and released", finding.Fail, try("")))
+	}
+
+	if err := cli.Reach(ctx, s.DB); err != nil {
+		return []finding.Finding{outcome("connection", "", finding.Fail, err)}
+	}
+	if err := t.prepare(ctx, s); err != nil {
+		return []finding.Finding{outcome("schema", "", finding.Fail, err)}
+	}
+	findings, err := examineServer(ctx, s.DB, probe)
+	if err != nil {
+		return []finding.Finding{outcome("server", "", finding.Fail, err)}
+	}
+	findings = append(findings, examineSchema(ctx, s))
+	for _, strategy := range connect.Strategies {
+		level := finding.Warn
+		if strategy == cmp.Or(t.strategy, connect.Strategies[0]) {
+			level = finding.Fail
+		}
+		findings = append(findings, outcome("strategy "+strategy, "safe here, and this user has the privileges for it", level, try(strategy)))
+	}
+	return findings
+}
+
+func examineServer(ctx context.Context, db *sql.DB, probe string) ([]finding.Finding, error) {
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	d, err := dialect.Detect(ctx, db, conn)
+	if err != nil {
+		return nil, err
+	}
+	findings, err := d.Diagnose(ctx, conn)
+	if err != nil {
+		return nil, dialect.Explain(err)
+	}
+	_, err = d.Delete(ctx, conn, []store.Row{{Name: probe}}) // there is no such row
+	if err != nil {
+		err = fmt.Errorf("this user cannot run the reaper: %w", dialect.Explain(err))
+	}
+	return append(findings, outcome("privileges", "this user can delete rows, as the reaper does", finding.Warn, err)), nil
+}
+
+// examineSchema only warns: tables made by another tool have no version, and
+// the strategies show whether they work.
+func examineSchema(ctx context.Context, s *connect.Store) finding.Finding {
+	latest := len(upFiles(migrationFiles[s.Dialect]))
+	version, dirty, err := migrations.Version(ctx, s.DB)
+	if err == nil && (dirty || version < latest) {
+		err = fmt.Errorf("migration %d of %d is not recorded as done; unless another tool keeps the tables, %w", latest, latest, sqllock.ErrNotMigrated)
+	}
+	return outcome("schema", fmt.Sprintf("version %d, and this release needs %d", version, latest), finding.Warn, err)
+}

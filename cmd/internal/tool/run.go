@@ -1,0 +1,112 @@
+package tool
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/locks/locks/cmd/internal/cli"
+	"github.com/locks/locks/cmd/internal/job"
+	"github.com/locks/locks/sqllock"
+)
+
+type runFlags struct {
+	noWait, shared       bool
+	wait, lease, oncePer time.Duration
+	limit                int
+}
+
+func (t *tool) runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] NAME -- COMMAND...",
+		Short: "Run a command while holding a lock",
+		Long: `Run a command while holding a lock. The command gets the streams and signals,
+and the fencing token as SQLLOCK_TOKEN. If the lock is lost, its process group
+gets TERM, and KILL a twentieth of the lease later.
+
+The exit code is the command's, or else 64 for bad usage, 69 if the store cannot
+be used, 70 if the lock was lost, and 75 if it is busy.`,
+		Example: `  sqllock run backup -- ./backup.sh
+  sqllock run --wait 10s --limit 3 exports -- ./export.sh
+  sqllock run --once-per 1h report -- ./report.sh`,
+		DisableFlagsInUseLine: true,
+		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return cli.Usage("give one name, then --, then the command: sqllock run NAME -- COMMAND...") //nolint:staticcheck // the dots are syntax
+			}
+			if cmd.Flags().Changed("once-per") && f.oncePer < time.Millisecond {
+				return cli.Usage("--once-per is %v, and must be at least 1ms", f.oncePer)
+			}
+			return t.run(cmd, f, args[0], args[1:])
+		}),
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.noWait, "no-wait", false, "exit 75 at once if the lock is busy")
+	flags.DurationVar(&f.wait, "wait", 0, "exit 75 if the lock is still busy after this long (default no limit)")
+	flags.DurationVar(&f.lease, "lease", 30*time.Second, "how long the lock outlives a crash, from 100ms to 24h")
+	flags.BoolVar(&f.shared, "shared", false, "hold the read side of a read/write lock")
+	flags.IntVar(&f.limit, "limit", 0, "hold one of this many permits")
+	flags.DurationVar(&f.oncePer, "once-per", 0, "exit 0 if a run has succeeded in this period, counted from the Unix epoch")
+	cmd.MarkFlagsMutuallyExclusive("no-wait", "wait")
+	cmd.MarkFlagsMutuallyExclusive("shared", "limit", "once-per")
+	return cmd
+}
+
+func (f runFlags) options(cmd *cobra.Command) []sqllock.Option {
+	opts := []sqllock.Option{sqllock.WithLease(f.lease)}
+	if f.noWait || cmd.Flags().Changed("wait") {
+		opts = append(opts, sqllock.WithMaxWait(f.wait))
+	}
+	if f.shared {
+		opts = append(opts, sqllock.Shared())
+	}
+	if cmd.Flags().Changed("limit") {
+		opts = append(opts, sqllock.WithLimit(f.limit))
+	}
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		opts = append(opts, sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
+			if e.Kind == sqllock.EventBusy && e.Holder != "" {
+				cmd.PrintErrf("sqllock: waiting for %q, held by %q\n", e.Name, e.Holder)
+			} else if e.Kind == sqllock.EventBusy {
+				cmd.PrintErrf("sqllock: waiting for %q\n", e.Name)
+			}
+		}))
+	}
+	return opts
+}
+
+func (t *tool) run(cmd *cobra.Command, f runFlags, name string, argv []string) error {
+	started := time.Now()
+	j, err := job.New(argv)
+	if err != nil {
+		return err
+	}
+	defer j.Close()
+	cmd.SetContext(j.Waiting())
+	err = t.withLocker(cmd, func(l *sqllock.Locker) error {
+		work := func(_ context.Context, lock *sqllock.Lock) error {
+			// A holder hears of a loss a tenth of its lease before the lease ends.
+			err := j.Run(lock.Context().Done(), lock.Lease()/20, "SQLLOCK_TOKEN="+strconv.FormatInt(lock.Token(), 10))
+			if lock.Err() != nil {
+				return nil // the loss is the news, and not how the command took it
+			}
+			return err
+		}
+		if f.oncePer == 0 {
+			return l.Do(cmd.Context(), name, work, f.options(cmd)...)
+		}
+		tick := time.Unix(0, started.UnixNano()-started.UnixNano()%int64(f.oncePer))
+		_, err := l.Once(cmd.Context(), name, tick, work, f.options(cmd)...)
+		return err
+	})
+	if errors.Is(err, context.Canceled) {
+		return context.Cause(j.Waiting())
+	}
+	return err
+}
