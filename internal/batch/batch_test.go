@@ -1,0 +1,45 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"testing"
+	"testing/synctest"
+)
+
+func TestCallsThatArriveInFlightTravelTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var batches [][]int
+		finish := make(chan struct{})
+		c := New(1, 3, func(calls []*Call[int]) {
+			var items []int
+			for _, call := range calls {
+				items = append(items, call.Item)
+			}
+			batches = append(batches, items)
+			<-finish
+		})
+		cancelled, cancel := context.WithCancel(t.Context())
+		inFlight := c.Start(cancelled, "z", 1)
+		synctest.Wait()
+		queued := c.Start(cancelled, "a", 2)
+		rest := []*Call[int]{c.Start(t.Context(), "c", 3), c.Start(t.Context(), "b", 4), c.Start(t.Context(), "b", 5), c.Start(t.Context(), "a", 6)}
+
+		cancel()
+		for _, call := range []*Call[int]{inFlight, queued} {
+			if err := call.Wait(); !errors.Is(err, context.Canceled) {
+				t.Errorf("a cancelled call got %v", err)
+			}
+		}
+		close(finish)
+		for _, call := range rest {
+			if err := call.Wait(); err != nil {
+				t.Error(err)
+			}
+		}
+		if want := [][]int{{1}, {4, 5, 3}, {6}}; !reflect.DeepEqual(batches, want) {
+			t.Errorf("got batches %v, want %v", batches, want)
+		}
+	})
+}

@@ -1,0 +1,59 @@
+package connect_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/locks/locks/internal/connect"
+)
+
+func TestSQLSpellings(t *testing.T) {
+	for url, dialect := range map[string]string{
+		"postgres://u:p@h/d": "postgres", " PostgreSQL://u@h:5432/d?sslmode=disable\n": "postgres", "postgres:///d?host=/run/postgresql": "postgres",
+		"mysql://u:p%40@h/d": "mysql", "MariaDB://u@[::1]:3307/d?parseTime=true": "mysql", "u:p/w@tcp(h:3306)/d": "mysql", "mysql://u:p@tcp(h)/d": "mysql",
+		"sqlite://locks.db": "sqlite", "SQLITE3:///a folder/50%#.db": "sqlite",
+	} {
+		store, err := connect.Open(url)
+		if err != nil {
+			t.Errorf("%q: %v", url, err)
+			continue
+		}
+		if err := store.Close(); err != nil || store.Dialect != dialect {
+			t.Errorf("%q is %s, and closes with %v", url, store.Dialect, err)
+		}
+	}
+}
+
+func TestBadSQLURLs(t *testing.T) {
+	for url, want := range map[string]string{
+		" ": "empty", "oracle://u:hunter2@h/d": "postgres://", "h:5432": "must start with", "mysql://u:hunter2@h": "no database",
+		"postgres://u:hunter2@h:port/d": "port", "postgres://u:12/hunter2@h/d": "percent-encode", "postgres://u:a#hunter2@h/d": "percent-encode",
+		"postgres://u:hunter2@h/d?sslmode=maybe": "sslmode", "u:hunter2@tcp(h": "DSN", "sqlite://": "no file", "sqlite://a.db?mode=ro": "no options",
+	} {
+		_, err := connect.Open(url)
+		if !errors.Is(err, connect.ErrBadURL) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: got %v, want a refusal with %q and no password", url, err, want)
+		}
+	}
+}
+
+func FuzzOpenHidesPasswords(f *testing.F) {
+	for _, around := range []string{"", "/", "?", "#", "@", "%", " ", "1?sslmode=", "1?a="} {
+		f.Add(around, around)
+	}
+	f.Fuzz(func(t *testing.T, before, after string) {
+		const secret = "hunter2"
+		if strings.Contains(before, "@") || strings.Contains(before+after, secret) { // the password would have ended
+			return
+		}
+		for _, scheme := range []string{"postgres", "mysql"} {
+			store, err := connect.Open(scheme + "://user:" + before + secret + after + "@localhost/db")
+			if err == nil {
+				_ = store.Close()
+			} else if strings.Contains(err.Error(), secret) {
+				t.Errorf("%s: %v", scheme, err)
+			}
+		}
+	})
+}

@@ -1,0 +1,159 @@
+package sqllock_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"time"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/locks/locks/migrations"
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/memlock"
+)
+
+// openShop stands for the application's own database.
+func openShop(ctx context.Context) (db *sql.DB, remove func()) {
+	dir, err := os.MkdirTemp("", "shop")
+	check(err)
+	db, err = sql.Open("sqlite", filepath.Join(dir, "shop.db"))
+	check(err)
+	check(migrations.Up(ctx, db))
+	_, err = db.ExecContext(ctx, "CREATE TABLE payments (order_id integer)")
+	check(err)
+	return db, func() { check(errors.Join(db.Close(), os.RemoveAll(dir))) }
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func Example() {
+	ctx := context.Background()
+	db, remove := openShop(ctx)
+	defer remove()
+
+	lock, err := sqllock.Acquire(ctx, db, "order:42")
+	check(err)
+	defer lock.Release(ctx) //nolint:errcheck // the guard has decided the outcome
+
+	tx, err := db.BeginTx(lock.Context(), nil)
+	check(err)
+	defer tx.Rollback() //nolint:errcheck // it does nothing after the commit
+	_, err = tx.ExecContext(ctx, "INSERT INTO payments VALUES (42)")
+	check(err)
+	check(lock.Guard(ctx, tx))
+	fmt.Println("paid:", tx.Commit() == nil)
+
+	_, err = sqllock.TryAcquire(ctx, db, "order:42")
+	fmt.Println("busy:", errors.Is(err, sqllock.ErrLocked))
+	// Output:
+	// paid: true
+	// busy: true
+}
+
+func ExampleLock_InTx() {
+	ctx := context.Background()
+	db, remove := openShop(ctx)
+	defer remove()
+
+	err := sqllock.Do(ctx, db, "order:42", func(ctx context.Context, lock *sqllock.Lock) error {
+		// An operator takes the lock away, and its holder does not know yet.
+		check(sqllock.New(sqllock.Table(db)).ForceRelease(ctx, "order:42"))
+
+		return lock.InTx(ctx, db, nil, func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES (42)")
+			return err
+		})
+	})
+	var payments int
+	check(db.QueryRow("SELECT count(*) FROM payments").Scan(&payments))
+	fmt.Println(errors.Is(err, sqllock.ErrLost), payments)
+	// Output: true 0
+}
+
+func ExampleLocker_Once() {
+	ctx := context.Background()
+	store := memlock.New()
+	tick := time.Date(2020, 1, 1, 3, 0, 0, 0, time.UTC) // when the job was scheduled
+
+	for _, replica := range []string{"a", "b"} {
+		ran, err := sqllock.New(store).Once(ctx, "report", tick, func(context.Context, *sqllock.Lock) error { return nil })
+		fmt.Println(replica, ran, err)
+	}
+	// Output:
+	// a true <nil>
+	// b false <nil>
+}
+
+func ExampleLocker_Lead() {
+	ctx, shutDown := context.WithCancel(context.Background())
+	defer shutDown()
+
+	err := sqllock.New(memlock.New()).Lead(ctx, "scheduler", func(ctx context.Context, _ *sqllock.Lock) error {
+		fmt.Println("leading")
+		shutDown()
+		<-ctx.Done() // or the lock is lost, and Lead campaigns again
+		return nil
+	})
+	fmt.Println(err)
+	// Output:
+	// leading
+	// <nil>
+}
+
+func ExampleLocker_AcquireAll() {
+	ctx := context.Background()
+	set, err := sqllock.New(memlock.New()).AcquireAll(ctx, []string{"account:2", "account:1", "account:2"})
+	check(err)
+	for _, lock := range set.Locks() {
+		fmt.Println(lock.Name())
+	}
+	check(set.Release(ctx))
+	// Output:
+	// account:1
+	// account:2
+}
+
+func ExampleWithLimit() {
+	ctx := context.Background()
+	locker := sqllock.New(memlock.New())
+	for range 3 {
+		_, err := locker.TryAcquire(ctx, "exports", sqllock.WithLimit(2))
+		fmt.Println(err == nil)
+	}
+	check(locker.Close(ctx))
+	// Output:
+	// true
+	// true
+	// false
+}
+
+func ExampleShared() {
+	ctx := context.Background()
+	locker := sqllock.New(memlock.New())
+	_, first := locker.TryAcquire(ctx, "prices", sqllock.Shared())
+	_, second := locker.TryAcquire(ctx, "prices", sqllock.Shared())
+	_, writer := locker.TryAcquire(ctx, "prices")
+	fmt.Println(first, second, errors.Is(writer, sqllock.ErrLocked))
+	check(locker.Close(ctx))
+	// Output: <nil> <nil> true
+}
+
+func ExampleReentrant() {
+	locker := sqllock.New(memlock.New(), sqllock.Reentrant())
+	check(locker.Do(context.Background(), "order:42", func(ctx context.Context, outer *sqllock.Lock) error {
+		return locker.Do(ctx, "order:42", func(_ context.Context, inner *sqllock.Lock) error {
+			fmt.Println(inner.Token() == outer.Token())
+			return nil
+		})
+	}))
+	// Output: true
+}
