@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	_ "github.com/lib/pq" // registers "postgres"
@@ -39,6 +40,28 @@ var (
 
 	SQL = []Target{Postgres, PostgresPQ, PgBouncer, PgBouncerPQ, MySQL, MariaDB, SQLite}
 )
+
+// Backends has each strategy on each server that it serves, and the other stores.
+var Backends = []Target{
+	Postgres, PgBouncer, MySQL, MariaDB, SQLite,
+	Postgres.Using("row"), PgBouncer.Using("row"), MySQL.Using("row"), MariaDB.Using("row"),
+	Postgres.Using("advisory"), MySQL.Using("advisory"), MariaDB.Using("advisory"),
+	{Name: "redis", Kind: servers.Redis}, {Name: "zookeeper", Kind: servers.ZooKeeper},
+}
+
+// Using returns the target with another strategy than the table.
+func (t Target) Using(strategy string) Target {
+	t.Name, t.Strategy = t.Name+"-"+strategy, strategy
+	return t
+}
+
+// IsTable reports whether the target keeps its locks in the lock table.
+func (t Target) IsTable() bool { return t.IsSQL() && t.Strategy == "" }
+
+// Networked returns the targets less SQLite.
+func Networked(all []Target) []Target {
+	return slices.DeleteFunc(slices.Clone(all), func(t Target) bool { return t.Kind == "" })
+}
 
 // IsSQL reports whether the target is a SQL database.
 func (t Target) IsSQL() bool { return t.Kind != servers.Redis && t.Kind != servers.ZooKeeper }

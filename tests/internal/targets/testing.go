@@ -1,10 +1,14 @@
 package targets
 
 import (
+	"context"
 	"database/sql"
+	"log/slog"
 	"testing"
 
 	"github.com/locks/locks/internal/connect"
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/servers"
 )
@@ -64,4 +68,22 @@ func (s Store) Proxied(tb testing.TB) (Store, *proxy.Proxy) {
 	}
 	tb.Cleanup(p.Close)
 	return s.Via(p.Addr()), p
+}
+
+// Locker returns the Locker of a new client, which logs nothing, and is closed
+// at the test's end.
+func (s Store) Locker(tb testing.TB, opts ...sqllock.Option) *sqllock.Locker {
+	tb.Helper()
+	d, err := s.Open(tb).Locks(s.Strategy)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return LockerOn(tb, d, opts...)
+}
+
+// LockerOn is [Store.Locker] for a given driver.
+func LockerOn(tb testing.TB, d driver.Driver, opts ...sqllock.Option) *sqllock.Locker {
+	l := sqllock.New(d, append([]sqllock.Option{sqllock.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...)
+	tb.Cleanup(func() { _ = l.Close(context.Background()) }) // the test may have cut it off
+	return l
 }

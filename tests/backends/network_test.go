@@ -1,0 +1,135 @@
+package backends_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/tests/internal/check"
+	"github.com/locks/locks/tests/internal/targets"
+)
+
+var networked = targets.Networked(targets.Backends)
+
+func TestCutOffHolderIsToldFirst(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		lock := acquire(ctx, t, proxied.Locker(t), name, shortLease)
+		network.BlackHole(true)
+		defer network.BlackHole(false)
+		acquire(ctx, t, s.Locker(t), name)
+		check.Is(t, lock.Err(), sqllock.ErrLost)
+		check.Is(t, lock.Release(ctx), sqllock.ErrLost)
+	})
+}
+
+func TestResetConnection(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		a := proxied.Locker(t)
+		lock := acquire(ctx, t, a, name, sqllock.WithLease(2*short))
+		network.Reset()
+		if s.Strategy != "" { // the lock was the connection's
+			check.Receive(t, "the holder to be told", lock.Context().Done())
+			check.Is(t, lock.Release(ctx), sqllock.ErrLost)
+			acquire(ctx, t, a, name)
+			return
+		}
+		_, err := s.Locker(t).Acquire(ctx, name, sqllock.WithMaxWait(lock.Lease()+time.Second))
+		check.Is(t, err, sqllock.ErrLocked)
+		check.OK(t, lock.Release(ctx))
+	})
+}
+
+func TestHeldUpAcquireIsNeverStale(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		a := proxied.Locker(t, sqllock.WithLease(time.Second))
+		acquire(ctx, t, a, name+"warm", longLease)
+		network.Delay(1100 * time.Millisecond)
+		time.AfterFunc(2*time.Second, func() { network.Delay(0) })
+		lock, err := a.Acquire(ctx, name)
+		if err != nil {
+			check.Is(t, err, sqllock.ErrUnavailable)
+			return
+		}
+		if _, err := s.Locker(t).TryAcquire(ctx, name); lock.Err() == nil {
+			check.Is(t, err, sqllock.ErrLocked)
+		}
+	})
+}
+
+// Each reply of an acquire and a release is lost in turn. The lease outlasts
+// the test, so the doubt must be settled by the client.
+func TestLostReply(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		a, b := proxied.Locker(t, longLease), s.Locker(t, longLease)
+		for n := 1; ; n++ {
+			name := fmt.Sprint(name, n)
+			check.OK(t, acquire(ctx, t, a, name+"warm").Release(ctx))
+			lost := network.LoseReply(n, false)
+			lock, err := a.Acquire(ctx, name)
+			if err == nil {
+				if s.Strategy == "" {
+					busy(ctx, t, b, name)
+				}
+				err = lock.Release(ctx)
+			}
+			if err != nil && !errors.Is(err, sqllock.ErrUnavailable) && (s.Strategy == "" || !errors.Is(err, sqllock.ErrLost)) {
+				t.Fatalf("reply %d: %v", n, err)
+			}
+			check.OK(t, acquire(ctx, t, b, name).Release(ctx))
+			network.LoseReply(0, false)
+			select {
+			case <-lost:
+			default:
+				if n < 3 {
+					t.Errorf("a pair had only %d replies", n-1)
+				}
+				return
+			}
+		}
+	})
+}
+
+func TestSilentlyLostRenewalCostsNoLease(t *testing.T) {
+	leased := []targets.Target{targets.Postgres, targets.PostgresPQ, targets.PgBouncer, targets.MySQL, targets.MariaDB}
+	each(t, leased, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		lock := acquire(ctx, t, proxied.Locker(t), name, sqllock.WithLease(2*short))
+		check.Receive(t, "a renewal", network.LoseReply(2, true))
+		_, err := s.Locker(t).Acquire(ctx, name, sqllock.WithMaxWait(lock.Lease()))
+		check.Is(t, err, sqllock.ErrLocked)
+		check.OK(t, lock.Release(ctx))
+	})
+}
+
+func TestFailedReleaseFreesTheLock(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		lock := acquire(ctx, t, proxied.Locker(t), name, longLease)
+		network.Refuse(true)
+		network.Reset()
+		if err := lock.Release(ctx); s.Strategy == "" {
+			check.Is(t, err, sqllock.ErrUnavailable)
+		}
+		network.Refuse(false)
+		acquire(ctx, t, s.Locker(t), name)
+	})
+}
+
+func TestStoreThatIsDownIsNotBusy(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store, name string) {
+		proxied, network := s.Proxied(t)
+		network.Refuse(true)
+		_, err := proxied.Locker(t).Acquire(ctx, name)
+		check.Is(t, err, sqllock.ErrUnavailable)
+		if errors.Is(err, sqllock.ErrLocked) || errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("it passes for another kind of error: %v", err)
+		}
+	})
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package child
+
+func awaitStop(int) {}
