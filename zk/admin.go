@@ -1,0 +1,135 @@
+package zk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// listReads is how many names List reads at a time.
+const listReads = 32
+
+// queue reads the contenders for a name; see parseQueue.
+func (s *session) queue(dir string) (queue []place, foreign string, err error) {
+	children, _, err := s.conn.Children(dir)
+	if err != nil && !errors.Is(err, zk.ErrNoNode) {
+		return nil, "", err
+	}
+	queue, foreign = parseQueue(dir, children)
+	return queue, foreign, nil
+}
+
+type contender struct {
+	owner string
+	stat  *zk.Stat
+}
+
+func (s *session) contender(path string) (contender, error) {
+	data, stat, err := s.conn.Get(path)
+	if err != nil {
+		return contender{}, err
+	}
+	owner, ok := decodeLabel(data)
+	if !ok || stat.EphemeralOwner == 0 {
+		return contender{}, foreignNode(path)
+	}
+	return contender{owner, stat}, nil
+}
+
+func (b *backend) List(ctx context.Context, prefix string) ([]driver.Info, error) {
+	return withSession(ctx, b, func(ctx context.Context, s *session) ([]driver.Info, error) {
+		now, err := s.clock()
+		var keys []string
+		if err == nil {
+			keys, _, err = s.conn.Children(s.locks)
+		}
+		if err != nil {
+			return nil, ignoreMissing(err)
+		}
+		infos := make([]driver.Info, len(keys))
+		reads, readCtx := errgroup.WithContext(ctx)
+		reads.SetLimit(listReads)
+		for i, key := range keys {
+			if name, ok := decodeKey(key); ok && strings.HasPrefix(name, prefix) && readCtx.Err() == nil {
+				reads.Go(func() (err error) {
+					infos[i], err = s.describe(name, now)
+					return err
+				})
+			}
+		}
+		if err := cmp.Or(reads.Wait(), ctx.Err()); err != nil {
+			return nil, err
+		}
+		return slices.DeleteFunc(infos, func(info driver.Info) bool { return info.Token == 0 }), nil
+	})
+}
+
+// describe returns the holder of name, or the zero Info.
+func (s *session) describe(name string, now time.Time) (info driver.Info, err error) {
+	queue, _, err := s.queue(s.dir(name))
+	for _, p := range queue {
+		c, err := s.contender(p.path)
+		switch {
+		case isAny(err, zk.ErrNoNode, errForeign):
+		case err != nil:
+			return info, err
+		case info.Token != 0:
+			info.Waiters = append(info.Waiters, driver.Waiter{Owner: c.owner, Since: time.UnixMilli(c.stat.Ctime)})
+		default:
+			info = driver.Info{
+				Name: name, Owner: c.owner, Token: c.stat.Czxid, Revoked: c.stat.Version != unrevoked,
+				AcquiredAt: time.UnixMilli(c.stat.Ctime), ListedAt: time.UnixMilli(max(now.UnixMilli(), c.stat.Ctime)),
+			}
+		}
+	}
+	return info, err
+}
+
+func (b *backend) Revoke(ctx context.Context, name string) error {
+	return b.onHolder(ctx, name, func(path, owner string) op {
+		return &zk.SetDataRequest{Path: path, Data: encodeLabel(owner), Version: anyVersion}
+	})
+}
+
+func (b *backend) ForceRelease(ctx context.Context, name string) error {
+	return b.onHolder(ctx, name, func(path, _ string) op { return deletion(path) })
+}
+
+// onHolder applies one operation to the node of the present holder, if any. It
+// finds and acts in two calls, so that a repeat never hits the next holder.
+func (b *backend) onHolder(ctx context.Context, name string, action func(path, owner string) op) error {
+	dir := b.dir(name)
+	act, err := withSession(ctx, b, func(_ context.Context, s *session) (op, error) {
+		if _, err := s.write(dir, check(dir, anyVersion)); err != nil {
+			return nil, err
+		}
+		queue, foreign, err := s.queue(dir)
+		switch {
+		case len(queue) > 0:
+			holder, err := s.contender(queue[0].path)
+			return action(queue[0].path, holder.owner), err
+		case foreign != "":
+			return nil, foreignNode(foreign)
+		}
+		return nil, err
+	})
+	if err == nil && act != nil {
+		_, err = withSession(ctx, b, func(_ context.Context, s *session) ([]zk.MultiResponse, error) { return s.write(dir, act) })
+	}
+	return ignoreMissing(err)
+}
+
+func ignoreMissing(err error) error {
+	if errors.Is(err, zk.ErrNoNode) {
+		return nil
+	}
+	return err
+}

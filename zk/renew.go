@@ -1,0 +1,78 @@
+package zk
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/locks/locks/sqllock/driver"
+)
+
+// unrevoked is the version of a contender's node until Revoke rewrites it.
+const unrevoked = 0
+
+func (b *backend) Renew(ctx context.Context, grants []driver.Grant) []error {
+	errs := make([]error, len(grants))
+	// The server may have granted one timeout to sessions that asked for several.
+	bySession := map[*session][]int{}
+	for i, g := range grants {
+		if c := b.lookUp(g.ID); c != nil {
+			bySession[c.session] = append(bySession[c.session], i)
+		} else {
+			errs[i] = errNodeGone
+		}
+	}
+	var wg sync.WaitGroup
+	for s, indexes := range bySession {
+		paths := make([]string, len(indexes))
+		for n, i := range indexes {
+			paths[n] = grants[i].Ref
+		}
+		wg.Go(func() {
+			checks, err := call(ctx, s, func(ctx context.Context) ([]*write, error) { return s.renew(ctx, paths) })
+			for n, i := range indexes {
+				if err != nil {
+					errs[i] = s.verdict(err)
+				} else {
+					errs[i] = s.verdict(s.explain(checks[n].err))
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return errs
+}
+
+func (s *session) renew(ctx context.Context, paths []string) ([]*write, error) {
+	if err := s.showLife(ctx); err != nil {
+		return nil, err
+	}
+	checks := make([]*write, len(paths))
+	for i, path := range paths {
+		checks[i] = newWrite(path, check(path, unrevoked))
+	}
+	if err := s.writeAll(checks); err != nil {
+		return nil, err
+	}
+	for _, w := range checks {
+		if dropped(w.err) {
+			return nil, w.err
+		}
+	}
+	return checks, nil
+}
+
+// verdict says what a failed check of a holder's node means for its grant.
+func (s *session) verdict(err error) error {
+	switch {
+	case errors.Is(err, zk.ErrNoNode):
+		return errNodeGone
+	case errors.Is(err, zk.ErrBadVersion):
+		return errRevoked
+	case err != nil && s.ctx.Err() != nil:
+		return errSessionGone
+	}
+	return err
+}
