@@ -137,18 +137,23 @@ func (s *session) drain() {
 	s.calls.Wait()
 }
 
-// await waits for done, for as long as some server may yet answer.
-func (s *session) await(ctx context.Context, done <-chan struct{}) error {
-	var err error
-	outage := s.link.nextOutage()
-	select {
-	case <-done:
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-s.ctx.Done():
-		err = context.Cause(s.ctx)
-	case <-outage.done:
-		err = outage.err
+// await waits for done, unless every server fails in a round of attempts that
+// began after the call. The round before may tell of an outage that is over.
+func (s *session) await(ctx context.Context, done <-chan struct{}) (err error) {
+	for rounds := 0; err == nil; rounds++ {
+		outage := s.link.nextOutage()
+		select {
+		case <-done:
+			return nil
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-s.ctx.Done():
+			err = context.Cause(s.ctx)
+		case <-outage.done:
+			if rounds > 0 {
+				err = outage.err
+			}
+		}
 	}
 	select {
 	case <-done:
