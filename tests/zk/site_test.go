@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"io"
 	"log"
 	"log/slog"
@@ -21,7 +22,11 @@ import (
 	"github.com/locks/locks/zk"
 )
 
-func TestMain(m *testing.M) { servers.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for sessions to expire. The command line still wins.
+	_ = flag.Set("test.parallel", "4")
+	servers.Main(m)
+}
 
 const (
 	// patience ends a test that hangs.

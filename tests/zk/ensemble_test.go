@@ -1,0 +1,193 @@
+package zk_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/locks/locks/internal/finding"
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/tests/internal/proxy"
+	"github.com/locks/locks/tests/internal/servers"
+)
+
+// ensemble is three servers. The last joins as a follower, and reaches the
+// others through proxies.
+type ensemble struct {
+	members [3]*servers.Server
+	uplinks []*proxy.Proxy
+}
+
+func startEnsemble(s *site) *ensemble {
+	e := new(ensemble)
+	var quorumPorts, electionPorts [3]string
+	for i := range e.members {
+		var err1, err2 error
+		quorumPorts[i], err1 = servers.FreePort()
+		electionPorts[i], err2 = servers.FreePort()
+		s.must(errors.Join(err1, err2))
+	}
+	for i := range e.members {
+		// A follower that is cut off goes on serving for syncLimit ticks.
+		lines := []string{"initLimit=80", "syncLimit=80"}
+		for peer := range e.members {
+			addr := "127.0.0.1:" + quorumPorts[peer]
+			if i == 2 && peer != 2 {
+				e.uplinks = append(e.uplinks, s.proxyTo(addr))
+				addr = e.uplinks[peer].Addr()
+			}
+			lines = append(lines, fmt.Sprintf("server.%d=%s:%s", peer+1, addr, electionPorts[peer]))
+		}
+		server, err := servers.Prepare(func(server *servers.Server) error {
+			_, err := server.Write("myid", fmt.Sprint(i+1))
+			return errors.Join(err, servers.ZooKeeperRecipe(lines...)(server))
+		})
+		servers.Need(s, err)
+		s.Cleanup(server.Close)
+		e.members[i] = server
+	}
+	var founders errgroup.Group
+	founders.Go(e.members[0].Start)
+	founders.Go(e.members[1].Start)
+	s.must(founders.Wait())
+	s.must(e.members[2].Start())
+	return e
+}
+
+func (e *ensemble) addrs(members ...int) string {
+	var addrs []string
+	for _, i := range members {
+		addrs = append(addrs, e.members[i].Addr)
+	}
+	return strings.Join(addrs, ",")
+}
+
+func (e *ensemble) cutOff(on bool) {
+	for _, p := range e.uplinks {
+		p.BlackHole(on)
+	}
+}
+
+// The parts share the servers, and so run in turn.
+func TestEnsemble(t *testing.T) {
+	t.Parallel()
+	e := startEnsemble(siteAt(t, ""))
+	all := e.addrs(0, 1, 2)
+	t.Run("Doctor", func(t *testing.T) {
+		s := siteAt(t, all)
+		s.doctor("zk://"+all+s.root, map[string]finding.Level{"ensemble": finding.OK})
+	})
+	t.Run("CutOffFollower", func(t *testing.T) { cutOffFollower(siteAt(t, e.addrs(0, 1)), e) })
+	t.Run("LeaderLost", func(t *testing.T) { leaderLost(siteAt(t, all), e) })
+}
+
+func cutOffFollower(s *site, e *ensemble) {
+	const lease = 5 * time.Second
+	short := sqllock.WithLease(lease)
+	defer e.cutOff(false)
+	follower := e.addrs(2)
+
+	// One client can move to another server, and the others cannot.
+	elsewhere := s.proxyTo(e.addrs(0))
+	elsewhere.Refuse(true)
+	mobile := s.take(s.lockerVia(follower+","+elsewhere.Addr()), "mobile", short)
+	elsewhere.Refuse(false)
+	stuck := s.lockerVia(follower)
+	s.must(stuck.Do(s.ctx, "job", nothing, short))
+	reader := (&site{T: s.T, addr: follower}).raw()
+	s.children(reader, "/locks")
+
+	// The worst moment for a grant: the cut follows at once, and the client's
+	// own ping, every third of a lease, is nearly due.
+	time.Sleep(lease * 3 / 10)
+	lock := s.take(stuck, "job", short)
+	e.cutOff(true)
+	s.succeeds(lock, s.granted(s.wait(s.ctx, s.locker(), "job")))
+
+	// A renewal by a read would have been answered all along.
+	if nodes := s.children(reader, "/locks/job"); len(nodes) != 1 {
+		s.Errorf("the follower shows %q, and not just the old holder", nodes)
+	}
+	s.keeps(mobile)
+}
+
+// believers checks that no two clients believe at once that they hold a name.
+type believers struct {
+	mu     sync.Mutex
+	last   *sqllock.Lock
+	grants int
+}
+
+func (b *believers) admit(lock *sqllock.Lock) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if lock.Err() != nil {
+		return nil
+	}
+	before := b.last
+	b.last = lock
+	b.grants++
+	if before != nil && (before.Err() == nil || before.Token() >= lock.Token()) {
+		return fmt.Errorf("token %d was granted after token %d, whose state is %v", lock.Token(), before.Token(), before.Err())
+	}
+	return nil
+}
+
+func (b *believers) count() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.grants
+}
+
+func leaderLost(s *site, e *ensemble) {
+	held := s.take(s.locker(), "held")
+	waiting := s.wait(s.ctx, s.locker(), "held", sqllock.WithOwner("waiter"))
+	s.queued(s.locker(), "held", "waiter")
+
+	// Meanwhile others pass a lock around, on leases that may not outlast the election.
+	ctx, stop := context.WithCancel(s.ctx)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	var b believers
+	for i := range 4 {
+		l := s.locker()
+		wg.Go(func() {
+			for ctx.Err() == nil {
+				lock, err := l.Acquire(ctx, "churn", sqllock.WithLease(time.Duration(i+1)*time.Second))
+				if err == nil {
+					err = b.admit(lock)
+					time.Sleep(5 * time.Millisecond) // the work
+					_ = lock.Release(ctx)            // it may have been lost
+				}
+				if err != nil && !errors.Is(err, sqllock.ErrUnavailable) && !errors.Is(err, context.Canceled) {
+					s.Error(err)
+					return
+				}
+			}
+		})
+	}
+	s.poll("grants under the old leader", func() bool { return b.count() >= 20 })
+	leader := slices.IndexFunc(e.members[:], func(m *servers.Server) bool { return m.Ask(s.ctx, "srvr", "Mode: leader") == nil })
+	if leader < 0 {
+		s.Fatal("there is no leader")
+	}
+	e.members[leader].Crash()
+	before := b.count()
+	s.poll("grants under the new leader", func() bool { return b.count() >= before+20 })
+
+	if len(waiting) > 0 {
+		s.Fatalf("the wait ended while the lock was held: %+v", <-waiting)
+	}
+	s.must(held.Release(s.ctx))
+	if next := s.granted(waiting); next.Token() <= held.Token() {
+		s.Errorf("token %d came after token %d", next.Token(), held.Token())
+	}
+}
