@@ -14,8 +14,10 @@ import (
 
 	"github.com/locks/locks/internal/finding"
 	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/servers"
+	"github.com/locks/locks/zk"
 )
 
 // ensemble is three servers. The last joins as a follower, and reaches the
@@ -101,21 +103,37 @@ func cutOffFollower(s *site, e *ensemble) {
 	elsewhere.Refuse(false)
 	stuck := s.lockerVia(follower)
 	s.must(stuck.Do(s.ctx, "job", nothing, short))
-	reader := (&site{T: s.T, addr: follower}).raw()
+	reader := siteAt(s.T, follower).raw()
 	s.children(reader, "/locks")
+
+	bare := zk.New([]string{follower}, s.root)
+	s.lockerOn(bare) // closes it
+	req := driver.Request{Name: "bare", ID: strings.Repeat("a", 32), Owner: "test", Lease: longLease}
+	grant, err := bare.Acquire(s.ctx, req)
+	s.must(err)
 
 	// The worst moment for a grant: the cut follows at once, and the client's
 	// own ping, every third of a lease, is nearly due.
 	time.Sleep(lease * 3 / 10)
 	lock := s.take(stuck, "job", short)
 	e.cutOff(true)
-	s.succeeds(lock, s.granted(s.wait(s.ctx, s.locker(), "job")))
+	next := s.wait(s.ctx, s.locker(), "job")
+
+	// The follower would tell this client that its node is first.
+	ctx, cancel := context.WithTimeout(s.ctx, time.Second)
+	defer cancel()
+	_, err = bare.Acquire(ctx, req)
+	s.is(err, context.DeadlineExceeded)
+
+	s.succeeds(lock, s.granted(next))
 
 	// A renewal by a read would have been answered all along.
 	if nodes := s.children(reader, "/locks/job"); len(nodes) != 1 {
 		s.Errorf("the follower shows %q, and not just the old holder", nodes)
 	}
 	s.keeps(mobile)
+	e.cutOff(false)
+	s.must(bare.Release(s.ctx, grant))
 }
 
 // believers checks that no two clients believe at once that they hold a name.
@@ -135,7 +153,7 @@ func (b *believers) admit(lock *sqllock.Lock) error {
 	b.last = lock
 	b.grants++
 	if before != nil && (before.Err() == nil || before.Token() >= lock.Token()) {
-		return fmt.Errorf("token %d was granted after token %d, whose state is %v", lock.Token(), before.Token(), before.Err())
+		return fmt.Errorf("token %d was granted after token %d, which is held: %v", lock.Token(), before.Token(), before.Err() == nil)
 	}
 	return nil
 }
