@@ -101,8 +101,6 @@ func cutOffFollower(s *site, e *ensemble) {
 	elsewhere.Refuse(true)
 	mobile := s.take(s.lockerVia(follower+","+elsewhere.Addr()), "mobile", short)
 	elsewhere.Refuse(false)
-	stuck := s.lockerVia(follower)
-	s.must(stuck.Do(s.ctx, "job", nothing, short))
 	reader := siteAt(s.T, follower).raw()
 	s.children(reader, "/locks")
 
@@ -112,9 +110,11 @@ func cutOffFollower(s *site, e *ensemble) {
 	grant, err := bare.Acquire(s.ctx, req)
 	s.must(err)
 
-	// The worst moment for a grant: the cut follows at once, and the client's
-	// own ping, every third of a lease, is nearly due.
-	time.Sleep(lease * 3 / 10)
+	// The worst moment for a grant: the session has been idle, the client's own
+	// ping is not yet due, and the cut follows at once.
+	stuck := s.lockerVia(follower)
+	s.must(stuck.Do(s.ctx, "job", nothing, short))
+	time.Sleep(lease / 4)
 	lock := s.take(stuck, "job", short)
 	e.cutOff(true)
 	next := s.wait(s.ctx, s.locker(), "job")
