@@ -40,6 +40,9 @@ func postgresWith(initialize []string, flags []string) Recipe {
 		if err != nil {
 			return err
 		}
+		if initdb, err = filepath.EvalSymlinks(initdb); err != nil { // the other programs are beside the real one
+			return err
+		}
 		bin, data := filepath.Dir(initdb), filepath.Join(s.Dir, "data")
 		s.Command = append([]string{
 			filepath.Join(bin, "postgres"), "-D", data, "-p", s.Port, "-h", "127.0.0.1", "-k", "", "-N", "400",
