@@ -119,8 +119,23 @@ func (l *link) connect(steps []*step) error {
 	}
 	ctx, cancel := context.WithTimeout(l.life, session.StatementLimit)
 	defer cancel()
-	wanted, stop := whileAnyWaits(ctx, steps)
-	defer stop()
+	wanted, abandon := context.WithCancel(ctx)
+	defer abandon()
+	go func() {
+		// Later calls must not queue for long behind what nobody waits for.
+		for _, s := range steps {
+			select {
+			case <-s.ctx.Done():
+			case <-ctx.Done():
+			}
+		}
+		abandon()
+		select {
+		case <-time.After(session.AbandonGrace):
+			cancel()
+		case <-ctx.Done():
+		}
+	}()
 	var err error
 	l.conn, err = l.hub.pool.Pin(ctx, wanted, func(conn *session.Conn) (err error) {
 		if !l.key.sessionPooler && !l.hub.direct.Load() {
@@ -133,22 +148,6 @@ func (l *link) connect(steps []*step) error {
 		return err
 	})
 	return err
-}
-
-// whileAnyWaits returns a context that ends when the last caller has left.
-func whileAnyWaits(ctx context.Context, takes []*step) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	go func() {
-		defer cancel()
-		for _, s := range takes {
-			select {
-			case <-s.ctx.Done():
-			case <-ctx.Done():
-				return
-			}
-		}
-	}()
-	return ctx, cancel
 }
 
 func (l *link) close(clean bool) {

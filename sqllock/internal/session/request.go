@@ -12,9 +12,9 @@ import (
 const (
 	// StatementLimit bounds the statements of a session that holds nothing yet.
 	StatementLimit = 10 * time.Second
-	// abandonGrace is how long an attempt that nobody waits for may take to be
+	// AbandonGrace is how long an attempt that nobody waits for may take to be
 	// undone, before its connection is given up.
-	abandonGrace = time.Second
+	AbandonGrace = time.Second
 )
 
 // Exclusive refuses a request for anything but an exclusive lock.
@@ -28,7 +28,7 @@ func Exclusive(req driver.Request) error {
 // ReleaseContext bounds the wait of a Release.
 func ReleaseContext(ctx context.Context, g driver.Grant) (context.Context, context.CancelFunc) {
 	if g.Token == 0 {
-		return context.WithTimeout(ctx, abandonGrace)
+		return context.WithTimeout(ctx, AbandonGrace)
 	}
 	return ctx, func() {}
 }
