@@ -81,8 +81,8 @@ func TestCutOffHolderIsToldAndThenFreed(t *testing.T) {
 // free the lock under its holder.
 func TestLateHeartbeatLosesNothing(t *testing.T) {
 	t.Parallel()
-	on(t, "rows", direct, lateHeartbeat)
-	on(t, "advisory", direct, lateHeartbeat)
+	on(t, "rows", closable, lateHeartbeat)
+	on(t, "advisory", closable, lateHeartbeat)
 }
 
 func lateHeartbeat(b bench) {
