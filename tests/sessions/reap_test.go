@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -67,7 +68,7 @@ func TestReapingNeverLetsTwoIn(t *testing.T) {
 			if n := inside.Add(1); n != 1 {
 				b.Errorf("%d holders at once", n)
 			}
-			time.Sleep(time.Millisecond)
+			time.Sleep(5 * time.Millisecond)
 			inside.Add(-1)
 			grants.Add(1)
 		}
@@ -82,7 +83,7 @@ func TestReapingNeverLetsTwoIn(t *testing.T) {
 				return ctx.Err()
 			})
 		}
-		rest := func() { time.Sleep(10 * time.Millisecond) } // leaves the row free at times
+		rest := func() { time.Sleep(rand.N(60 * time.Millisecond)) } // leaves the row free at times
 		for range 2 {
 			db, l := b.pool(0), b.client()
 			repeat(func() error {

@@ -91,8 +91,9 @@ func TestAdvisoryRefusesAPooler(t *testing.T) {
 
 		b.Store = b.Via(servers.Private(b.T, servers.PgBouncer, "pool_mode = session").Addr)
 		vouched := func() *sqllock.Locker { return b.lockerOn(sqllock.Advisory(b.pool(0), sqllock.BehindSessionPooler())) }
-		lock := b.take(vouched(), "job")
-		b.busy(vouched(), "job")
+		lock := b.take(vouched(), "job", sqllock.WithLease(time.Second))
+		_, err := vouched().Acquire(b.ctx, "job", sqllock.WithMaxWait(lock.Lease()))
+		b.is(err, sqllock.ErrLocked)
 		b.must(lock.Release(b.ctx))
 		b.take(vouched(), "job")
 	})
