@@ -44,6 +44,7 @@ func TestThousandLocksOnOneConnection(t *testing.T) {
 			})
 		}
 		b.must(group.Wait())
+		b.must(l.Close(b.ctx))
 		if n := db.Stats().InUse; n != 0 {
 			b.Errorf("%d connections are still pinned", n)
 		}

@@ -18,7 +18,7 @@ func TestDatabasesDoNotShareLocks(t *testing.T) {
 	everywhere(t, func(b bench) {
 		b.take(b.client(), "leader")
 		b.busy(b.client(), "leader")
-		b.Store = b.Target.Fresh(b.T)
+		b.Store = b.Fresh(b.T)
 		b.take(b.client(), "leader")
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,6 +45,8 @@ type hub struct {
 	mu     sync.Mutex
 	links  map[linkKey]*link // those that take new locks
 	claims map[string]*claim // by id
+	// lingering has a channel for each idle link that is about to close.
+	lingering map[chan struct{}]struct{}
 }
 
 type linkKey struct {
@@ -73,7 +76,7 @@ var (
 // New returns a driver on db, which may be nil.
 func New(db *sql.DB, config Config) *Driver {
 	create := func(db *sql.DB) *hub {
-		return &hub{pool: session.PoolOf(db), links: map[linkKey]*link{}, claims: map[string]*claim{}}
+		return &hub{pool: session.PoolOf(db), links: map[linkKey]*link{}, claims: map[string]*claim{}, lingering: map[chan struct{}]struct{}{}}
 	}
 	if db == nil {
 		return &Driver{Config: config, hub: create(nil)}
@@ -172,6 +175,22 @@ func (d *Driver) Release(ctx context.Context, g driver.Grant) error {
 		c.link.giveUp(err)
 	}
 	return err
+}
+
+// Close implements driver.Closer. It waits for idle connections to go back, and
+// leaves those that other Lockers are using.
+func (d *Driver) Close(ctx context.Context) error {
+	d.hub.mu.Lock()
+	lingering := maps.Clone(d.hub.lingering)
+	d.hub.mu.Unlock()
+	for over := range lingering {
+		select {
+		case <-over:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 // release queues the unlock of c. The caller has h.mu.

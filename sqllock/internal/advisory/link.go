@@ -10,7 +10,10 @@ import (
 	"github.com/locks/locks/sqllock/internal/session"
 )
 
-const maxBatch = 250
+const (
+	maxBatch    = 250
+	lingerLimit = 5 * time.Millisecond
+)
 
 // link is the life of one connection: from the first call with its lease until
 // it has no claim and no call.
@@ -29,6 +32,7 @@ type link struct {
 	claims  map[int64]*claim // by key
 	pending int              // steps that are queued or running
 	failure error            // why nothing more is sent, if so
+	called  chan struct{}    // ends a linger; only the running batch replaces it
 }
 
 type stepKind int
@@ -76,6 +80,10 @@ func newLink(h *hub, key linkKey) *link {
 func (l *link) queue(s *step) *step {
 	s.done = make(chan struct{})
 	l.pending++
+	select {
+	case l.called <- struct{}{}:
+	default:
+	}
 	l.steps.Start(context.Background(), "", s)
 	return s
 }
@@ -93,23 +101,50 @@ func (l *link) run(calls []*batch.Call[*step]) {
 		l.exchange(steps)
 	}
 
+	// A lone Release finds the pool whole again when it returns. A crowd is
+	// likely to be back at once, and is spared setting the session up again.
+	crowd := len(steps) > 1 && l.conn != nil
+	var lingering chan struct{}
 	l.hub.mu.Lock()
 	l.pending -= len(steps)
-	holding, clean := len(l.claims) > 0, l.failure == nil
-	over := !holding && l.pending == 0
-	if over {
-		l.retire()
+	holding := len(l.claims) > 0
+	if crowd && l.idle() {
+		lingering = make(chan struct{})
+		l.hub.lingering[lingering] = struct{}{}
+		l.called = make(chan struct{}, 1)
 	}
 	l.hub.mu.Unlock()
-	// Before the answers, so that the last Release finds the pool whole again.
-	if over {
-		l.close(clean)
-	} else if l.conn != nil {
+
+	if l.conn != nil {
 		l.conn.SetHolding(holding)
+	}
+	if lingering == nil {
+		l.closeIfIdle()
 	}
 	for _, s := range steps {
 		close(s.done)
 	}
+	if lingering != nil {
+		l.linger(lingering)
+	}
+}
+
+// idle reports whether the link has no claim and no call. The caller has hub.mu.
+func (l *link) idle() bool { return len(l.claims) == 0 && l.pending == 0 }
+
+// linger waits briefly for another call, and closes over when it has decided.
+func (l *link) linger(over chan struct{}) {
+	timer := time.NewTimer(lingerLimit)
+	defer timer.Stop()
+	select {
+	case <-l.called:
+	case <-timer.C:
+	}
+	l.closeIfIdle()
+	l.hub.mu.Lock()
+	defer l.hub.mu.Unlock()
+	delete(l.hub.lingering, over)
+	close(over)
 }
 
 // connect makes sure of a connection. A link without one has only takes.
@@ -150,10 +185,19 @@ func (l *link) connect(steps []*step) error {
 	return err
 }
 
-func (l *link) close(clean bool) {
+func (l *link) closeIfIdle() {
+	l.hub.mu.Lock()
+	idle, clean := l.idle(), l.failure == nil
+	if idle {
+		l.retire()
+	}
+	l.hub.mu.Unlock()
+	if !idle {
+		return
+	}
 	defer l.hangUp()
 	if l.conn != nil {
-		// The callers of the last batch are waiting, and a connection costs less.
+		// A caller may be waiting, and losing the connection costs less.
 		ctx, cancel := context.WithTimeout(l.life, time.Second)
 		defer cancel()
 		l.conn.Unpin(clean && l.server.End(ctx) == nil)

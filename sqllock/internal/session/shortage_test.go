@@ -27,7 +27,7 @@ func TestShortageIsWaitedForWhileItEases(t *testing.T) {
 		s.Ease()
 		time.Sleep(patience - 1)
 		expect(waiter, true)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		expect(waiter, false)
 
 		if s.Forget(waiter.ID); len(s.since) != 0 {
