@@ -2,6 +2,7 @@ package sessions
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -17,12 +19,12 @@ func TestThousandLocksOnOneConnection(t *testing.T) {
 	on(t, "advisory", direct, func(b bench) {
 		db := b.pool(2)
 		l, other := b.locker(db), b.client()
-		lease := sqllock.WithLease(3 * time.Second)
 		locks := make([]*sqllock.Lock, 1000)
 		var group errgroup.Group
+		group.SetLimit(300)
 		for i := range locks {
 			group.Go(func() (err error) {
-				locks[i], err = l.TryAcquire(b.ctx, fmt.Sprint("job", i), lease)
+				locks[i], err = l.TryAcquire(b.ctx, fmt.Sprint("job", i))
 				return err
 			})
 		}
@@ -30,15 +32,13 @@ func TestThousandLocksOnOneConnection(t *testing.T) {
 		if n := db.Stats().OpenConnections; n != 1 {
 			b.Errorf("%d connections are open", n)
 		}
-		_, err := l.TryAcquire(b.ctx, "one more", lease)
+		_, err := l.TryAcquire(b.ctx, "one more")
 		b.says(err, sqllock.ErrUnavailable, "MaxAdvisoryLocks")
 
-		_, err = other.Acquire(b.ctx, "job0", sqllock.WithMaxWait(locks[0].Lease()))
-		b.is(err, sqllock.ErrLocked)
 		for _, lock := range locks {
 			group.Go(func() error {
-				if _, err := other.TryAcquire(b.ctx, lock.Name()); err == nil {
-					return fmt.Errorf("%s has two holders", lock.Name())
+				if _, err := other.TryAcquire(b.ctx, lock.Name()); !errors.Is(err, sqllock.ErrLocked) {
+					return errors.Join(fmt.Errorf("%s is not busy", lock.Name()), err)
 				}
 				return lock.Release(b.ctx)
 			})
@@ -49,6 +49,26 @@ func TestThousandLocksOnOneConnection(t *testing.T) {
 			b.Errorf("%d connections are still pinned", n)
 		}
 		b.take(other, "job999")
+	})
+}
+
+func TestOneHeartbeatServesAllLocks(t *testing.T) {
+	t.Parallel()
+	on(t, "advisory", direct, func(b bench) {
+		store, p := b.Proxied(b.T)
+		d := sqllock.Advisory(store.DB(b.T))
+		var grants []driver.Grant
+		for i := range 50 {
+			g, err := d.Acquire(b.ctx, driver.Request{Name: fmt.Sprint("job", i), ID: fmt.Sprintf("%032x", i), Lease: longLease})
+			b.must(err)
+			defer func() { b.must(d.Release(b.ctx, g)) }()
+			grants = append(grants, g)
+		}
+		before := p.Requests()
+		b.must(errors.Join(d.Renew(b.ctx, grants)...))
+		if n := p.Requests() - before; n != 1 {
+			b.Errorf("renewing took %d requests", n)
+		}
 	})
 }
 
