@@ -38,8 +38,8 @@ func (c *claims) drop(o *op) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.open[o.id.text]--; c.open[o.id.text] == 0 {
-		delete(c.open, o.id.text)
+	if c.open[o.id]--; c.open[o.id] == 0 {
+		delete(c.open, o.id)
 	}
 }
 

@@ -21,28 +21,32 @@ var (
 
 func foreign(key string) error { return fmt.Errorf("the Redis key %q %w", key, errForeign) }
 
-// passing are the starts of the replies that mean "not now".
-var passing = []string{
-	"LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED",
-	"MOVED", "ASK ", "OOM", "MISCONF", "max number of clients",
+// says reports whether err is a reply of Redis with the prefix.
+func says(err error, prefix string) bool { return err != nil && goredis.HasErrorPrefix(err, prefix) }
+
+// passing reports whether err is a reply that means "not now".
+func passing(err error) bool {
+	return goredis.IsReadOnlyError(err) || slices.ContainsFunc([]string{
+		"LOADING", "BUSY ", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "NOREPLICAS", "UNBLOCKED",
+		"MOVED", "ASK ", "OOM", "MISCONF", "max number of clients",
+	}, func(prefix string) bool { return says(err, prefix) })
 }
 
 // explain sorts an error of go-redis into those that are worth another try,
 // which are ErrUnavailable, and those that need a person. keys are the script's.
 func (s *server) explain(err error, keys []string) error {
-	says := func(prefix string) bool { return goredis.HasErrorPrefix(err, prefix) }
 	_, replied := errors.AsType[goredis.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
-	case says("FOREIGN 1"):
+	case says(err, "FOREIGN 1"):
 		return foreign(keys[0])
-	case says("FOREIGN 2"):
+	case says(err, "FOREIGN 2"):
 		return foreign(keys[1])
 	case goredis.IsAuthError(err):
 		return fmt.Errorf("the Redis server wants another user name or password: %w", err)
 	case goredis.IsPermissionError(err):
 		return fmt.Errorf("the Redis user lacks a permission; see its ACL: %w", err)
-	case says("MOVED") && s.cluster == nil:
+	case says(err, "MOVED") && s.cluster == nil:
 		return fmt.Errorf("the Redis server is a Cluster node; use a Cluster client, or mode=cluster in a URL: %w", err)
 	case goredis.IsReadOnlyError(err):
 		return fmt.Errorf("%w: the Redis server is a replica; unless a failover is under way, connect to the master: %w", driver.ErrUnavailable, err)
@@ -51,7 +55,7 @@ func (s *server) explain(err error, keys []string) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		// Not wrapped, or it would pass for the deadline of the caller.
 		return fmt.Errorf("%w: no answer from Redis in time: %s", driver.ErrUnavailable, err.Error())
-	case untrusted, replied && !slices.ContainsFunc(passing, says):
+	case untrusted, replied && !passing(err) && !says(err, "CROSSSLOT"):
 		return fmt.Errorf("redis: %w", err)
 	}
 	return fmt.Errorf("%w: redis: %w", driver.ErrUnavailable, err)

@@ -2,8 +2,6 @@ package redis
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync/atomic"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -11,12 +9,12 @@ import (
 	"github.com/locks/locks/internal/batch"
 )
 
-// op is one run of a script.
+// op is one operation of a script.
 type op struct {
 	script *script
 	keys   []string
-	id     countedID // ARGV[1]
-	args   []any     // the rest of ARGV
+	id     string // the first argument
+	args   []any  // the others
 
 	master *goredis.Client // in a Cluster, the node that has the keys
 	// taken is set by the flight that sends the op or by the caller that gives
@@ -27,38 +25,7 @@ type op struct {
 }
 
 func newOp(s *script, keys []string, id string, args ...any) *op {
-	return &op{script: s, keys: keys, id: countedID{text: id}, args: args}
-}
-
-// countedID counts how often it is written to a connection, which is the only
-// sign that go-redis has sent a command twice, or not at all.
-type countedID struct {
-	text   string
-	writes atomic.Int32
-}
-
-func (c *countedID) MarshalBinary() ([]byte, error) {
-	c.writes.Add(1)
-	return []byte(c.text), nil
-}
-
-// String is for hooks that log or trace commands.
-func (c *countedID) String() string { return c.text }
-
-// command calls the script by its hash or, with full, by its source.
-func (o *op) command(ctx context.Context, full bool) *goredis.Cmd {
-	args := make([]any, 0, 4+len(o.keys)+len(o.args))
-	if full {
-		args = append(args, "eval", o.script.source, len(o.keys))
-	} else {
-		args = append(args, "evalsha", o.script.hash, len(o.keys))
-	}
-	for _, key := range o.keys {
-		args = append(args, key)
-	}
-	cmd := goredis.NewCmd(ctx, append(append(args, &o.id), o.args...)...)
-	cmd.SetFirstKeyPos(3)
-	return cmd
+	return &op{script: s, keys: keys, id: id, args: args}
 }
 
 // result is what a caller learns of an op.
@@ -70,45 +37,6 @@ type result struct {
 	unanswered bool
 	// untouched says that the op has not changed the server and never will.
 	untouched bool
-}
-
-// reply is what every script returns: one or two integers, then perhaps a text.
-type reply struct {
-	first, second int64
-	text          string
-}
-
-func parseReply(value any) (r reply, err error) {
-	var ok bool
-	switch v := value.(type) {
-	case int64:
-		r.first, ok = v, true
-	case []any:
-		if len(v) >= 2 {
-			r.first, ok = v[0].(int64)
-			r.second, _ = v[1].(int64)
-			r.text, _ = v[len(v)-1].(string)
-		}
-	}
-	if !ok {
-		return r, fmt.Errorf("a Redis script gave the unexpected reply %v", value)
-	}
-	return r, nil
-}
-
-// record takes the outcome of one of the op's commands.
-func (o *op) record(cmd *goredis.Cmd) {
-	value, err := cmd.Result()
-	copies, r := o.id.writes.Swap(0), &o.result
-	_, refused := errors.AsType[goredis.Error](err)
-	if err == nil || refused {
-		copies--
-	}
-	r.unanswered = r.unanswered || copies > 0
-	r.untouched = err != nil && !r.unanswered // no script fails after a write
-	if r.err = err; err == nil {
-		r.reply, r.err = parseReply(value)
-	}
 }
 
 // await returns the result of a queued op, or the error of ctx. It reports

@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 )
 
 const (
+	// lanes lets the server work on one flight while the client prepares another.
+	lanes = 2
 	// overtakeAfter is how long a flight holds up the ops behind it. go-redis
 	// takes seconds to give up a silent connection, which would cost the leases
 	// of the renewals that queue meanwhile.
@@ -33,7 +36,7 @@ type pipe struct {
 
 func newPipe(s *server) *pipe {
 	p := &pipe{server: s, slots: make(chan struct{}, maxFlights)}
-	p.queue = batch.New(1, driver.MaxRenewals, p.launch)
+	p.queue = batch.New(lanes, driver.MaxRenewals, p.launch)
 	return p
 }
 
@@ -76,19 +79,18 @@ func (s *server) fly(ctx context.Context, ops []*op) {
 		// not route or redirect the commands one by one.
 		client = ops[len(ops)-1].master
 	}
-	s.send(ctx, client, ops, false)
-	var unknown []*op
-	for _, o := range ops {
-		if o.result.err != nil && goredis.HasErrorPrefix(o.result.err, "NOSCRIPT") {
-			unknown = append(unknown, o)
-		}
-	}
-	if len(unknown) > 0 {
-		s.send(ctx, client, unknown, true)
+	commands := pack(ops, s.packing.size(ctx, client, len(ops)))
+	s.send(ctx, client, commands, false)
+	commands = slices.DeleteFunc(commands, func(c *command) bool { return !says(c.cmd.Err(), "NOSCRIPT") })
+	if len(commands) > 0 {
+		s.send(ctx, client, commands, true)
 	}
 
 	failed := false
 	for _, o := range ops {
+		if says(o.result.err, "CROSSSLOT") { // the server has been sharded since the probe
+			s.packing.forbid()
+		}
 		if o.result.err != nil {
 			o.result.err, failed = s.explain(o.result.err, o.keys), true
 		}
@@ -100,11 +102,11 @@ func (s *server) fly(ctx context.Context, ops []*op) {
 }
 
 // send runs one pipeline, which ends with WAIT if an op needs it.
-func (s *server) send(ctx context.Context, client goredis.UniversalClient, ops []*op, full bool) {
-	pipeline, cmds, durable := client.Pipeline(), make([]*goredis.Cmd, len(ops)), false
-	for i, o := range ops {
-		cmds[i], durable = o.command(ctx, full), durable || o.script.durable
-		_ = pipeline.Process(ctx, cmds[i]) // only queues
+func (s *server) send(ctx context.Context, client goredis.UniversalClient, commands []*command, full bool) {
+	pipeline, durable := client.Pipeline(), false
+	for _, c := range commands {
+		durable = durable || c.ops[0].script.durable
+		_ = pipeline.Process(ctx, c.prepare(ctx, full)) // only queues
 	}
 	var wait *goredis.Cmd
 	if durable && s.replicas > 0 {
@@ -112,13 +114,12 @@ func (s *server) send(ctx context.Context, client goredis.UniversalClient, ops [
 	}
 	_, err := pipeline.Exec(ctx)
 
-	for i, o := range ops {
-		if cmds[i].Err() == nil && cmds[i].Val() == nil {
-			cmds[i].SetErr(err) // a hook has refused the pipeline as a whole
-		}
-		o.record(cmds[i])
-		if wait != nil && o.script.durable && o.result.err == nil && o.result.first > 0 {
-			o.result.err = s.replicated(wait)
+	for _, c := range commands {
+		c.record(err)
+		for _, o := range c.ops {
+			if wait != nil && o.script.durable && o.result.err == nil && o.result.first > 0 {
+				o.result.err = s.replicated(wait)
+			}
 		}
 	}
 }

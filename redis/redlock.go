@@ -23,9 +23,9 @@ import (
 // servers' clocks. A server that has lost its data must stay away for the
 // longest lease in use, or it can vote for a second holder.
 //
-// Tokens rise whatever the servers' clocks say, as long as no server loses its
-// data. After such a loss they rise only if the clocks agree to within the time
-// between the two grants.
+// Tokens rise however far the servers' clocks differ, as long as no server
+// loses its data. After such a loss they rise only if the clocks agree to within
+// the time between the two grants.
 //
 // Like [New], it does no I/O and never closes a client.
 func NewRedlock(clients []goredis.UniversalClient, options ...Option) driver.Driver {

@@ -17,21 +17,27 @@ type script struct {
 }
 
 var (
-	acquireScript    = load(true, "common", "numbers", "acquire")
-	confirmScript    = load(true, "common", "numbers", "confirm")
-	renewScript      = load(true, "common", "renew")
-	releaseScript    = load(false, "common", "release")
+	acquireScript    = load(true, "numbers", "acquire")
+	confirmScript    = load(true, "numbers", "confirm")
+	renewScript      = load(true, "renew")
+	releaseScript    = load(false, "release")
 	voidScript       = load(false, "void")
-	undoScript       = load(false, "common", "undo")
-	revokeScript     = load(false, "common", "revoke")
-	inspectScript    = load(false, "common", "numbers", "inspect")
+	undoScript       = load(false, "undo")
+	revokeScript     = load(false, "revoke")
+	inspectScript    = load(false, "numbers", "inspect")
 	lastTickScript   = load(false, "numbers", "last_tick")
-	recordTickScript = load(true, "common", "numbers", "record_tick")
+	recordTickScript = load(true, "numbers", "record_tick")
 )
+
+// scripts is their order in a flight: what frees a name goes before what takes one.
+var scripts = []*script{
+	voidScript, releaseScript, undoScript, renewScript, recordTickScript,
+	revokeScript, acquireScript, confirmScript, inspectScript, lastTickScript,
+}
 
 func load(durable bool, files ...string) *script {
 	var source strings.Builder
-	for _, file := range files {
+	for _, file := range append([]string{"common"}, files...) {
 		text, err := lua.ReadFile("lua/" + file + ".lua")
 		if err != nil {
 			panic(err)

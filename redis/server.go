@@ -20,6 +20,7 @@ type server struct {
 	cluster clusterClient // nil unless the client is one
 	refusal error         // why the set-up cannot be used, if it cannot
 
+	packing  packing
 	claims   claims
 	listener listener
 
@@ -41,7 +42,9 @@ type (
 
 func newServer(client goredis.UniversalClient, options []Option) *server {
 	s := &server{client: client, listener: listener{client: client}}
-	s.cluster, _ = client.(clusterClient)
+	if s.cluster, _ = client.(clusterClient); s.cluster != nil {
+		s.packing.forbid()
+	}
 	s.pipe = newPipe(s)
 	for _, o := range options {
 		if o.err != nil {
@@ -79,7 +82,7 @@ func (s *server) do(ctx context.Context, o *op) result {
 	if s.cluster != nil || s.refusal != nil {
 		return s.doAll(ctx, []*op{o})[0]
 	}
-	return s.collect(ctx, s.pipe.queue.Start(ctx, "", o))
+	return s.collect(ctx, s.pipe.queue.Start(ctx, o.keys[0], o))
 }
 
 // doAll runs ops in as few flights as it can, and in no particular order.
@@ -95,7 +98,7 @@ func (s *server) doAll(ctx context.Context, ops []*op) []result {
 	}
 	calls := make(map[*op]*batch.Call[*op], len(ops))
 	for p, share := range shares {
-		for _, call := range p.queue.StartAll(ctx, share, func(*op) string { return "" }) {
+		for _, call := range p.queue.StartAll(ctx, share, func(o *op) string { return o.keys[0] }) {
 			calls[call.Item] = call
 		}
 	}

@@ -33,7 +33,7 @@ func (s *server) acquire(ctx context.Context, claim *op) vote {
 	switch {
 	case v.err != nil:
 	case v.first > 0:
-		v.token, v.since = v.first, v.second
+		v.token, v.since = v.first, cmp.Or(v.second, v.first)
 	default:
 		var ok bool
 		if v.holder, ok = parseHolder(v.text); !ok {

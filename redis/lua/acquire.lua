@@ -1,32 +1,37 @@
--- KEYS: lock, last token, void mark. ARGV: id, lease in ms, owner, 1 if waiting.
--- Returns {token, since}, or {0, ms left, the holder's value}.
-if redis.call('EXISTS', KEYS[3]) == 1 then
-  return redis.error_reply('ERR this attempt was given up before it arrived')
-end
-local now, last = clock(), number()
-if not last then
-  return redis.error_reply('FOREIGN 2')
-end
 local since = string.format('%.0f', now)
-local token, text = now, since
-if last >= now then
-  token, text = last + 1, string.format('%.0f', last + 1)
-end
-local rest = ' ' .. text .. ' ' .. since .. ' ' .. ARGV[3]
 
--- The write comes first, so that a replica refuses rather than answers "busy".
-if not redis.call('SET', KEYS[1], ARGV[1] .. ' h-' .. rest, 'NX', 'PX', ARGV[2]) then
-  local v = grant()
-  if not v then
-    return redis.error_reply('FOREIGN 1')
+-- Returns {0, ms left, the holder's value}, or {token, since}, or the token
+-- alone if the two are equal.
+return each(function(k, a)
+  local lock, record, void = KEYS[k], KEYS[k + 1], KEYS[k + 2]
+  local id, ms, owner, waits = ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
+  if redis.call('EXISTS', void) == 1 then
+    return {err = 'ERR this attempt was given up before it arrived'}
   end
-  if not ours(v) then
-    if ARGV[4] == '1' and string.sub(v, 35, 35) ~= 'w' then
-      redis.call('SETRANGE', KEYS[1], 34, 'w')
+  local last = number(record)
+  if not last then
+    return {err = 'FOREIGN 2'}
+  end
+  local token, text = now, since
+  if last >= now then
+    token, text = last + 1, string.format('%.0f', last + 1)
+  end
+
+  -- The write comes first, so that a replica refuses rather than answers "busy".
+  local value = id .. ' h- ' .. text .. ' ' .. since .. ' ' .. owner
+  if not redis.call('SET', lock, value, 'NX', 'PX', ms) then
+    local v = grant(lock)
+    if not v then
+      return {err = 'FOREIGN 1'}
     end
-    return {0, redis.call('PTTL', KEYS[1]), v}
+    if not is(v, id) then
+      if waits == '1' and string.sub(v, 35, 35) ~= 'w' then
+        redis.call('SETRANGE', lock, 34, 'w')
+      end
+      return {0, redis.call('PTTL', lock), v}
+    end
+    redis.call('SET', lock, string.sub(v, 1, 35) .. string.sub(value, 36), 'PX', ms)
   end
-  redis.call('SET', KEYS[1], string.sub(v, 1, 35) .. rest, 'PX', ARGV[2])
-end
-remember(token, text, now)
-return {token, now}
+  remember(record, token, text)
+  return token == now and token or {token, now}
+end)

@@ -1,6 +1,8 @@
--- KEYS: lock. Returns {clock, ms left, value}, with no value if the lock is free.
-local v = grant()
-if v == nil then
-  return redis.error_reply('FOREIGN 1')
-end
-return {clock(), redis.call('PTTL', KEYS[1]), v or nil}
+-- Returns {clock, ms left, value}, with no value if the lock is free.
+return each(function(k)
+  local v = grant(KEYS[k])
+  if v == nil then
+    return {err = 'FOREIGN 1'}
+  end
+  return {now, redis.call('PTTL', KEYS[k]), v or nil}
+end)

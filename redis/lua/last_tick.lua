@@ -1,6 +1,5 @@
--- KEYS: lock, tick. Returns {tick or 0, clock}.
-local tick = number()
-if not tick then
-  return redis.error_reply('FOREIGN 2')
-end
-return {tick, clock()}
+-- Returns {tick or 0, clock}.
+return each(function(k)
+  local tick = number(KEYS[k + 1])
+  return tick and {tick, now} or {err = 'FOREIGN 2'}
+end)

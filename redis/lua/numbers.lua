@@ -1,12 +1,9 @@
--- clock is the server's time in microseconds.
-local function clock()
-  local t = redis.call('TIME')
-  return t[1] * 1000000 + t[2]
-end
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
 
--- number returns what KEYS[2] holds, 0 if nothing, and nil if it is foreign.
-local function number()
-  local v = redis.pcall('GET', KEYS[2])
+-- number returns what a key holds, 0 if nothing, and nil if it is foreign.
+local function number(key)
+  local v = redis.pcall('GET', key)
   if v == false then
     return 0
   end
@@ -14,9 +11,9 @@ local function number()
   return n and n < 9e15 and n or nil
 end
 
--- remember keeps a token in KEYS[2] until the clock is ten minutes past it.
-local function remember(token, text, now)
+-- remember keeps a token until the clock is ten minutes past it.
+local function remember(key, token, text)
   local ms = token <= now and '600000' or string.format('%.0f', 600001 + (token - now) / 1000)
-  redis.call('SET', KEYS[2], text, 'PX', ms)
+  redis.call('SET', key, text, 'PX', ms)
 end
 

@@ -1,11 +1,14 @@
--- KEYS: lock, tick. ARGV: id, tick. Returns 1, or 0 if the grant is gone.
-if not ours(grant()) then
-  return 0
-end
-local tick = number()
-if not tick then
-  return redis.error_reply('FOREIGN 2')
-end
--- It writes even when nothing changes, so that a repeat waits for replicas too.
-redis.call('SET', KEYS[2], string.format('%.0f', math.max(tick, tonumber(ARGV[2]))))
-return 1
+-- Returns 1, or 0 if the grant is gone.
+return each(function(k, a)
+  local lock, record, id, tick = KEYS[k], KEYS[k + 1], ARGV[a], tonumber(ARGV[a + 1])
+  if not is(grant(lock), id) then
+    return 0
+  end
+  local last = number(record)
+  if not last then
+    return {err = 'FOREIGN 2'}
+  end
+  -- It writes even when nothing changes, so that a repeat waits for replicas too.
+  redis.call('SET', record, string.format('%.0f', math.max(last, tick)))
+  return 1
+end)

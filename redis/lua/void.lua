@@ -1,4 +1,6 @@
--- Makes acquire refuse an id.
--- KEYS: void mark. ARGV: id, for how many ms. Returns 1.
-redis.call('SET', KEYS[1], '', 'PX', ARGV[2])
-return 1
+-- Makes acquire refuse an id for a time. Returns 1.
+return each(function(k, a)
+  local void, ms = KEYS[k], ARGV[a + 1]
+  redis.call('SET', void, '', 'PX', ms)
+  return 1
+end)

@@ -5,13 +5,18 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
+	"fmt"
+	"hash/crc32"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/locks/locks/internal/connect"
 	"github.com/locks/locks/sqllock"
@@ -21,6 +26,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // most tests wait for a lease; the command line overrides this
 	// go-redis probes a server that is down once a second, and sees that its
 	// client is closed only when it wakes.
 	servers.Main(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
@@ -175,3 +181,60 @@ func keys(ctx context.Context, t *testing.T, client *goredis.Client, pattern str
 }
 
 func succeed(context.Context, *sqllock.Lock) error { return nil }
+
+// request is an attempt for a driver that is called without a Locker.
+func request(name string) driver.Request {
+	return driver.Request{Name: name, ID: fmt.Sprintf("%x", rand.Text()[:16]), Owner: "test", Lease: longLease}
+}
+
+// key returns a key of the group of name, as the manual describes it.
+func key(name, rest string) string {
+	return fmt.Sprintf("sqllock:{%02x}:%s", crc32.ChecksumIEEE([]byte(name))%256, rest)
+}
+
+func lockKey(name string) string { return key(name, "lock:"+name) }
+
+// calls returns how often a server has run a command, in scripts too.
+func calls(ctx context.Context, t *testing.T, client *goredis.Client, command string) (n int) {
+	t.Helper()
+	info, err := client.InfoMap(ctx, "commandstats").Result()
+	must(t, err)
+	_, _ = fmt.Sscanf(info["Commandstats"]["cmdstat_"+command], "calls=%d", &n) // absent until its first call
+	return n
+}
+
+func numbered(prefix string, n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint(prefix, ":", i)
+	}
+	return names
+}
+
+// tryAll tries all the names at once, and returns the locks that it got. The
+// others must be busy.
+func tryAll(ctx context.Context, t *testing.T, l *sqllock.Locker, names []string, opts ...sqllock.Option) []*sqllock.Lock {
+	t.Helper()
+	locks := make([]*sqllock.Lock, len(names))
+	var group errgroup.Group
+	for i, name := range names {
+		group.Go(func() (err error) {
+			if locks[i], err = l.TryAcquire(ctx, name, opts...); errors.Is(err, sqllock.ErrLocked) {
+				return nil
+			}
+			return err
+		})
+	}
+	must(t, group.Wait())
+	return slices.DeleteFunc(locks, func(lock *sqllock.Lock) bool { return lock == nil })
+}
+
+// persistently tries a name until the store is available.
+func persistently(ctx context.Context, t *testing.T, l *sqllock.Locker, name string) (lock *sqllock.Lock, err error) {
+	t.Helper()
+	eventually(ctx, t, "the store to be available", func() bool {
+		lock, err = l.TryAcquire(ctx, name)
+		return !errors.Is(err, sqllock.ErrUnavailable)
+	})
+	return lock, err
+}
