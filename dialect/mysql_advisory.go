@@ -16,8 +16,6 @@ var _ store.Sessions = (*mysqlDialect)(nil)
 // RefusePooler has nothing to go by. Exchange notices a change of session.
 func (*mysqlDialect) RefusePooler(context.Context, *sql.Conn) error { return nil }
 
-func (*mysqlDialect) HangUp(conn *sql.Conn) { store.Discard(conn) }
-
 type mysqlAdvisory struct {
 	conn    *sql.Conn
 	lease   time.Duration

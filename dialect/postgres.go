@@ -35,12 +35,12 @@ func detectPostgres(ctx context.Context, conn *sql.Conn, isPgx bool) (store.Dial
 		return nil, refuse("Postgres %d is too old; use 12 or later", p.version/10000)
 	}
 	// A pooler makes up the process id that it gives the client.
-	err = withPgx(conn, func(c *pgx.Conn) error {
+	err = store.WithPgx(conn, func(c *pgx.Conn) error {
 		p.direct = c.PgConn().PID() == backend
 		p.proxied = !p.direct
 		return nil
 	})
-	if errors.Is(err, errNotPgx) {
+	if errors.Is(err, store.ErrNotPgx) {
 		err = nil
 	}
 	return p, err
@@ -48,19 +48,17 @@ func detectPostgres(ctx context.Context, conn *sql.Conn, isPgx bool) (store.Dial
 
 func (*postgres) Name() string { return "postgres" }
 
-var errNotPgx = errors.New("the connection is not pgx's")
-
-// withPgx calls fn with the pgx connection under conn.
-func withPgx(conn *sql.Conn, fn func(*pgx.Conn) error) error {
-	return conn.Raw(func(raw any) error {
-		if wrapper, ok := raw.(interface{ Raw() sqldriver.Conn }); ok { // as otelsql has
-			raw = wrapper.Raw()
-		}
-		if c, ok := raw.(interface{ Conn() *pgx.Conn }); ok {
-			return fn(c.Conn())
-		}
-		return errNotPgx
-	})
+// Interrupt is for lib/pq, which only asks the server to cancel, and then waits
+// for an answer. Its Close may run beside a statement, and ends that wait.
+func (p *postgres) Interrupt(ctx context.Context, conn *sql.Conn) (stop func() bool) {
+	stop = func() bool { return true }
+	if !p.pgx {
+		_ = conn.Raw(func(raw any) error {
+			stop = context.AfterFunc(ctx, func() { _ = raw.(sqldriver.Conn).Close() })
+			return nil
+		})
+	}
+	return stop
 }
 
 // bind readies a statement for the driver. Each argument is a string, an int64
@@ -115,7 +113,7 @@ func (p *postgres) each(ctx context.Context, conn *sql.Conn, visit func(driver.R
 		query, args = p.bind(query, args...)
 		return each(ctx, conn, query, args, visit)
 	}
-	return withPgx(conn, func(c *pgx.Conn) error {
+	return store.WithPgx(conn, func(c *pgx.Conn) error {
 		var batch pgx.Batch
 		batch.Queue(plannerSettings)
 		batch.Queue(query, args...).Query(func(rows pgx.Rows) error {
@@ -141,7 +139,7 @@ func (p *postgres) Listen(ctx context.Context, conn *sql.Conn, live func(), wake
 		_, err := c.Exec(ctx, statement)
 		return err
 	}
-	return withPgx(conn, func(c *pgx.Conn) error {
+	return store.WithPgx(conn, func(c *pgx.Conn) error {
 		if err := run(c, "LISTEN sqllock"); err != nil {
 			return err
 		}

@@ -76,15 +76,6 @@ func libpqPID(conn *sql.Conn) (pid uint32, ok bool) {
 	return pid, ok
 }
 
-// HangUp closes pgx's connection itself, since closing a *sql.Conn that was
-// borrowed from a pgxpool would hand the session back alive.
-func (p *postgres) HangUp(conn *sql.Conn) {
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	_ = withPgx(conn, func(c *pgx.Conn) error { return c.Close(ctx) })
-	store.Discard(conn)
-}
-
 type postgresAdvisory struct {
 	*postgres
 	conn    *sql.Conn

@@ -93,14 +93,17 @@ func (s *sweep) run(ctx context.Context, page pageFunc, after string) (last stri
 		defer cancel()
 		var d store.Dialect
 		if d, err = dialect.Detect(working, s.db, conn); err == nil {
-			last, err = page(working, conn, d, after)
+			err = store.Bounded(working, conn, d, func() (err error) {
+				last, err = page(working, conn, d, after)
+				return err
+			})
 		}
-	}
-	if err != nil && ctx.Err() != nil {
-		return "", ctx.Err()
 	}
 	if err = dialect.Explain(err); conn != nil && errors.Is(err, driver.ErrUnavailable) && !errors.Is(err, store.ErrConflict) {
 		store.Discard(conn) // it may lead to a server that is no longer the primary
+	}
+	if err != nil && ctx.Err() != nil {
+		return "", ctx.Err()
 	}
 	return last, err
 }

@@ -19,8 +19,6 @@ type Sessions interface {
 	BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.Duration) (AdvisorySession, error)
 	// RefusePooler fails unless conn is known to be one session of the server.
 	RefusePooler(ctx context.Context, conn *sql.Conn) error
-	// HangUp is Discard that also reaches past a pool beneath database/sql.
-	HangUp(conn *sql.Conn)
 }
 
 // RowSession is a transaction that holds at most one row of sqllock_rows.

@@ -8,7 +8,6 @@ package store
 import (
 	"context"
 	"database/sql"
-	sqldriver "database/sql/driver"
 	"errors"
 
 	"github.com/locks/locks/internal/finding"
@@ -39,9 +38,3 @@ type Schema interface {
 // ErrConflict marks a statement that the server rolled back because of another
 // transaction: a deadlock, a serialization failure or a lock timeout.
 var ErrConflict = errors.New("conflict with another transaction")
-
-// Discard closes a connection whose state is in doubt, so that the pool never
-// lends it again.
-func Discard(conn *sql.Conn) {
-	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
-}

@@ -171,11 +171,7 @@ func (c *Conn) SetHolding(holding bool) {
 // which frees whatever it holds.
 func (c *Conn) Unpin(clean bool) {
 	c.SetHolding(false)
-	switch {
-	case clean:
-	case c.Dialect != nil:
-		c.Dialect.HangUp(c.Conn)
-	default:
+	if !clean {
 		store.Discard(c.Conn)
 	}
 	_ = c.Close() // fails only if it is closed already

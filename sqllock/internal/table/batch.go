@@ -58,7 +58,7 @@ func (t *Table) withConn(ctx context.Context, limit time.Duration, fn func(conte
 	defer cancel()
 	d, err := t.detect(ctx, conn)
 	if err == nil {
-		err = dialect.Explain(fn(ctx, conn, d))
+		err = dialect.Explain(store.Bounded(ctx, conn, d, func() error { return fn(ctx, conn, d) }))
 	}
 	if err != nil && ctx.Err() != nil { // never to be taken for a caller's own deadline
 		err = fmt.Errorf("%w: no answer within %v", driver.ErrUnavailable, limit.Round(time.Millisecond))
