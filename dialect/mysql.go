@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/locks/locks/internal/store"
@@ -18,6 +19,10 @@ import (
 type mysqlDialect struct {
 	version string
 	mariadb bool
+	// compound says that the server runs BEGIN NOT ATOMIC in the usual syntax.
+	compound bool
+	// expectNew is a guess that the next names to be acquired have no rows.
+	expectNew atomic.Bool
 }
 
 func detectMySQL(ctx context.Context, conn *sql.Conn, version string) (store.Dialect, error) {
@@ -29,7 +34,7 @@ func detectMySQL(ctx context.Context, conn *sql.Conn, version string) (store.Dia
 	if release := major*100 + minor; release < 800 || m.mariadb && release < 1006 {
 		return nil, refuse("version %q has no SKIP LOCKED; use MySQL 8 or MariaDB 10.6, or later", version)
 	}
-	settings, err := mysqlSettings(ctx, conn, "autocommit", "wsrep_on", "group_replication_single_primary_mode")
+	settings, err := mysqlSettings(ctx, conn, "autocommit", "sql_mode", "wsrep_on", "group_replication_single_primary_mode")
 	switch {
 	case err != nil:
 		return nil, err
@@ -40,6 +45,7 @@ func detectMySQL(ctx context.Context, conn *sql.Conn, version string) (store.Dia
 	case settings["group_replication_single_primary_mode"] == "OFF":
 		return nil, refuse("multi-primary group replication locks on one node only; turn group_replication_single_primary_mode on")
 	}
+	m.compound = m.mariadb && !strings.Contains(settings["sql_mode"], "ORACLE")
 	return m, nil
 }
 

@@ -113,6 +113,9 @@ func (m *mysqlDialect) Swap(ctx context.Context, conn *sql.Conn, changes []store
 			expected++
 		}
 	}
+	if len(inserts) > len(updates) {
+		m.expectNew.Store(true)
+	}
 	if err := m.addGuards(ctx, conn, newGuards); err != nil {
 		return nil, err
 	}

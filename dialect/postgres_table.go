@@ -91,7 +91,7 @@ func (p *postgres) Quick(ctx context.Context, conn *sql.Conn, steps []store.Quic
 	return p.each(ctx, conn, func(row driver.Row) error {
 		err := row.Scan(&name, &token)
 		if i, ok := slices.BinarySearch(names, name); ok && err == nil {
-			steps[i].Token = token
+			steps[i].Made, steps[i].Token = true, token
 		}
 		return err
 	}, pgQuick,

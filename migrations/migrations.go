@@ -9,7 +9,6 @@ import (
 	"context"
 	"database/sql"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 
@@ -17,6 +16,7 @@ import (
 
 	"github.com/locks/locks/dialect"
 	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/sqllock/driver"
 )
 
 //go:embed postgres mysql sqlite
@@ -91,7 +91,7 @@ func Version(ctx context.Context, db *sql.DB) (version int, dirty bool, err erro
 }
 
 func withSession(ctx context.Context, db *sql.DB, verb string, fn func(*session) error) error {
-	err := errors.New("the *sql.DB is nil")
+	err := fmt.Errorf("%w: the *sql.DB is nil", driver.ErrInvalidArgument)
 	if db != nil {
 		err = connect(ctx, db, fn)
 	}

@@ -81,15 +81,18 @@ type Table interface {
 type Quick struct {
 	Name, Holder, Owner string
 	Lease               Micros // zero for a release
-	// Token is set to the row's token if the step was made.
-	Token int64
+
+	// The rest is the outcome.
+	Made   bool
+	Token  int64 // of an acquire that was made
+	Unsure bool  // it may have been made, though Made is false
 }
 
-// Shortcut is a Table with a single statement for the commonest two steps.
+// Shortcut is a Table that can make the commonest two steps without a read.
 type Shortcut interface {
 	// Quick grants each name that is free and has no State, with a fence, and
-	// releases each that its Holder still holds, waking the first waiter. It
-	// may pass over any step.
+	// releases each that its Holder still holds, waking the first waiter if the
+	// server can. It may pass over any step.
 	Quick(ctx context.Context, conn *sql.Conn, steps []Quick) error
 }
 

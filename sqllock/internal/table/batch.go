@@ -100,13 +100,11 @@ func takeShortcut(ctx context.Context, conn *sql.Conn, d store.Shortcut, steps [
 	}
 	err := d.Quick(ctx, conn, quick)
 	for i, s := range tried {
-		if err != nil {
-			s.doubt = true
-		} else {
-			s.err, s.quick.Token = nil, quick[i].Token
+		if s.doubt = s.doubt || err != nil || quick[i].Unsure; err == nil {
+			s.err, s.quick = nil, quick[i]
 		}
 	}
-	return slices.DeleteFunc(steps, func(s *step) bool { return s.quick.Token != 0 }), err
+	return slices.DeleteFunc(steps, func(s *step) bool { return s.quick.Made }), err
 }
 
 func (t *Table) readAndSwap(ctx context.Context, conn *sql.Conn, d store.Table, steps []*step) error {

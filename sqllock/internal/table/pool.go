@@ -23,7 +23,7 @@ var (
 	// errNoConnection only means that the caller must ask again.
 	errNoConnection = fmt.Errorf("%w: the pool has no connection to spare", driver.ErrUnavailable)
 	errDial         = errors.New("cannot connect")
-	errNilPool      = errors.New("the *sql.DB is nil")
+	errNilPool      = fmt.Errorf("%w: the *sql.DB is nil", driver.ErrInvalidArgument)
 )
 
 // pool is the table's share of the application's pool. While anything retains

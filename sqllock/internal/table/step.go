@@ -23,6 +23,7 @@ type step struct {
 	lease    time.Duration // the measure of its patience
 	deadline time.Time     // if set, its batch is given up then
 	eager    bool          // it tries again at once after a lost race
+	yields   bool          // it only wants a place in the queue, and backs off far
 	giveUp   time.Duration // how long it bears with a row that stays locked
 	quick    store.Quick   // if it has a Name, what the shortcut can do instead
 	apply    func(*queue.Name) error
@@ -44,11 +45,17 @@ type step struct {
 	refused []int
 }
 
-// errStuck means that a row could not be written, though nobody changed it.
+// errStuck means that a row could not be written, though nobody changed it,
+// or that a waiter has lost too many races for it.
 var errStuck = fmt.Errorf("%w: another transaction keeps the name's row, or the SQLite file, locked", driver.ErrUnavailable)
 
-// maxFailures allows for a pool full of connections that died while idle.
-const maxFailures = 4
+const (
+	// maxFailures allows for a pool full of connections that died while idle.
+	maxFailures = 4
+	// maxYields is how many races a waiter loses before it answers "busy"
+	// without a place. It gets the place that is due to it when it asks again.
+	maxYields = 16
+)
 
 // look notes the version of the row that a batch has read. A fence that keeps
 // failing while the row stays as it is has met an open guard. One failure says
@@ -78,9 +85,12 @@ func (s *step) retry() (delay time.Duration, again bool) {
 			s.seen = time.Now()
 		}
 		// A slow machine can take that long over a few honest tries.
-		if time.Since(s.seen) > s.giveUp && s.rounds > 4 {
+		if time.Since(s.seen) > s.giveUp && s.rounds > 4 || s.yields && s.rounds > maxYields {
 			s.err = errStuck
 			return 0, false
+		}
+		if s.yields { // or a long queue's upkeep would crowd out its own hand-offs
+			return rand.N(time.Millisecond << min(s.rounds, 8)), true
 		}
 		if s.rounds == 1 || s.eager && s.rounds < 6 {
 			return 0, true

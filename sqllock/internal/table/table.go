@@ -75,7 +75,8 @@ func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 		}
 		ask.Refused = s.refused
 		grant, guarded, err = n.Acquire(ask)
-		if req.Wake != nil && errors.Is(err, driver.ErrLocked) {
+		s.eager, s.yields = err == nil, req.Wake != nil && errors.Is(err, driver.ErrLocked)
+		if s.yields {
 			// Before the write, so that no wake-up can come too early.
 			t.startWaiting(req.ID, req.Wake)
 		}
@@ -92,7 +93,7 @@ func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 	}
 	var busy *driver.Busy
 	switch {
-	case err == nil && s.quick.Token != 0:
+	case err == nil && s.quick.Made:
 		return req.Grant(s.quick.Token), nil
 	case err == nil:
 		t.stopWaiting(req.ID)
