@@ -8,11 +8,8 @@ import (
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/sqllock/drivertest"
-	"github.com/locks/locks/tests/internal/servers"
 	"github.com/locks/locks/tests/internal/targets"
 )
-
-func TestMain(m *testing.M) { servers.Main(m) }
 
 func TestConformance(t *testing.T) {
 	targets.Each(t, targets.SQL, func(t *testing.T, shared targets.Store) {

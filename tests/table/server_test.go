@@ -1,0 +1,218 @@
+package table_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/tests/internal/check"
+	"github.com/locks/locks/tests/internal/servers"
+	"github.com/locks/locks/tests/internal/targets"
+)
+
+func TestTwoDatabasesShareNoLocks(t *testing.T) {
+	each(t, engines, func(t *testing.T, ctx context.Context, s targets.Store) {
+		free(ctx, t, s.Locker(t), "leader")
+		free(ctx, t, s.Fresh(t).Locker(t), "leader")
+	})
+}
+
+func TestTwoSchemasShareNoLocks(t *testing.T) {
+	each(t, []targets.Target{targets.Postgres, targets.PostgresPQ}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		free(ctx, t, s.Locker(t), "leader")
+		check.OK(t, s.Exec("CREATE SCHEMA other"))
+		other := s.With("search_path", "other")
+		check.OK(t, other.Migrate())
+		free(ctx, t, other.Locker(t), "leader")
+	})
+}
+
+// exercise takes names that differ only just, through both the one-statement
+// path and the queue's.
+func exercise(ctx context.Context, t *testing.T, s targets.Store, a *sqllock.Locker) {
+	t.Helper()
+	long, b := strings.Repeat("x", 511), s.Locker(t)
+	names := []string{"job", "Job", "job ", "jób", "😀", "😁", long + "a", long + "b", `'; DROP TABLE sqllock_locks; --`, `\'`, "$1 ? %s"}
+	tokens := map[string]int64{}
+	for range 2 {
+		var locks []*sqllock.Lock
+		for _, name := range names {
+			lock := free(ctx, t, a, name, sqllock.WithOwner(name[:min(len(name), 255)]))
+			if lock.Token() <= tokens[name] {
+				t.Errorf("the token of %q went from %d to %d", name, tokens[name], lock.Token())
+			}
+			tokens[name], locks = lock.Token(), append(locks, lock)
+			busy(ctx, t, a, name)
+			busy(ctx, t, b, name)
+		}
+		infos, err := a.List(ctx, "")
+		check.OK(t, err)
+		check.Equal(t, "names listed", len(infos), len(names))
+		for _, info := range infos {
+			check.Equal(t, "the listed token", info.Token, tokens[info.Name])
+			check.Equal(t, "the listed owner", info.Owner, info.Name[:min(len(info.Name), 255)])
+		}
+		for _, lock := range locks {
+			check.OK(t, lock.Release(ctx))
+		}
+	}
+}
+
+func TestMySQLSettingsMakeNoDifference(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{
+		"sql_mode=''", "sql_mode='ANSI,NO_BACKSLASH_ESCAPES'", "clientFoundRows=true", "parseTime=true", "interpolateParams=true",
+		"charset=latin1", "sql_select_limit=1", "time_zone='-09:30'", "sql_safe_updates=1",
+	} {
+		t.Run(setting, func(t *testing.T) {
+			each(t, innoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
+				key, value, _ := strings.Cut(setting, "=")
+				db := s.With(key, value).DB(t)
+				db.SetMaxOpenConns(1)
+				session := func() (state string) {
+					check.OK(t, db.QueryRow("SELECT CONCAT_WS(' ', CONNECTION_ID(), @@autocommit, @@sql_mode, @@time_zone, @@innodb_lock_wait_timeout)").Scan(&state))
+					return state
+				}
+				before := session()
+				exercise(ctx, t, s, targets.LockerOn(t, sqllock.Table(db)))
+				check.Equal(t, "the session", session(), before)
+			})
+		})
+	}
+}
+
+func TestPostgresSettingsMakeNoDifference(t *testing.T) {
+	each(t, []targets.Target{targets.Postgres, targets.PostgresPQ}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db := s.With("default_transaction_isolation", "serializable").With("standard_conforming_strings", "off").With("synchronous_commit", "off").DB(t)
+		db.SetMaxOpenConns(1)
+		session := func() (state string) {
+			check.OK(t, db.QueryRow("SELECT pg_backend_pid() || string_agg(setting, ' ' ORDER BY name) FROM pg_settings").Scan(&state))
+			return state
+		}
+		before := session()
+		exercise(ctx, t, s, targets.LockerOn(t, sqllock.Table(db)))
+		check.Equal(t, "the session", session(), before)
+	})
+}
+
+func TestAutocommitOffIsRefused(t *testing.T) {
+	each(t, innoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
+		_, err := s.With("autocommit", "0").Locker(t).Acquire(ctx, "n")
+		check.Says(t, err, "autocommit=0")
+
+		// The same if the application turns it off on a connection later.
+		db := s.DB(t)
+		db.SetMaxOpenConns(1)
+		l := targets.LockerOn(t, sqllock.Table(db))
+		for range 3 {
+			check.OK(t, acquire(ctx, t, l, "n").Release(ctx))
+		}
+		for _, name := range []string{"n", "new"} {
+			check.Exec(t, db, "SET autocommit = 0")
+			_, err = l.Acquire(ctx, name)
+			check.Says(t, err, "autocommit=0")
+			free(ctx, t, s.Locker(t), name)
+		}
+	})
+}
+
+// It takes the whole machine, so it does not run beside the tests of short leases.
+func TestChurnMeetsNoDeadlock(t *testing.T) {
+	targets.Each(t, networked, func(t *testing.T, s targets.Store) {
+		ctx := check.Context(t)
+		var (
+			group   errgroup.Group
+			holders sync.Map
+			fresh   atomic.Int64
+		)
+		for range 32 {
+			db := s.DB(t)
+			db.SetMaxOpenConns(1)
+			l := targets.LockerOn(t, sqllock.Table(db))
+			hold := func(name string) error {
+				return l.Do(ctx, name, func(_ context.Context, lock *sqllock.Lock) error {
+					if _, taken := holders.LoadOrStore(name, true); taken {
+						return fmt.Errorf("%q has two holders", name)
+					}
+					defer holders.Delete(name)
+					return db.PingContext(ctx)
+				})
+			}
+			group.Go(func() (err error) {
+				for i := 0; i < 12 && err == nil; i++ {
+					if i < 2 {
+						err = hold("one")
+					} else { // three clients race for each new name
+						err = hold(fmt.Sprintf("new%04d", fresh.Add(1)/3))
+					}
+				}
+				return err
+			})
+		}
+		check.OK(t, group.Wait())
+	})
+}
+
+func TestTokensRiseWhateverBecomesOfTheRow(t *testing.T) {
+	each(t, engines, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db, l := s.DB(t), s.Locker(t)
+		var last int64
+		for _, event := range []string{"SELECT 1", "DELETE FROM sqllock_locks", "UPDATE sqllock_locks SET token = 1", "clock behind", "SELECT 1"} {
+			if event == "clock behind" {
+				last += time.Hour.Microseconds()
+				event = fmt.Sprint("UPDATE sqllock_locks SET token = ", last)
+			}
+			check.Exec(t, db, event)
+			lock := acquire(ctx, t, l, "n")
+			if lock.Token() <= last {
+				t.Fatalf("after %q the token went from %d to %d", event, last, lock.Token())
+			}
+			last = lock.Token()
+			check.OK(t, lock.Release(ctx))
+		}
+	})
+}
+
+func TestLockOutlivesACrashOfTheServer(t *testing.T) {
+	t.Parallel()
+	for _, target := range networked {
+		t.Run(target.Name, func(t *testing.T) {
+			t.Parallel()
+			server := servers.Private(t, target.Kind)
+			s, _, err := target.CreateOn(server)
+			check.OK(t, err)
+			check.OK(t, s.Migrate())
+			ctx := check.Context(t)
+			if s.IsPostgres() { // a grant is durable even so
+				s = s.With("synchronous_commit", "off")
+			}
+			lock := acquire(ctx, t, s.Locker(t), "n", longLease)
+			server.Crash()
+			check.OK(t, server.Start())
+			busy(ctx, t, s.Locker(t), "n")
+			check.OK(t, guard(ctx, t, s, lock).Commit())
+			check.OK(t, lock.Release(ctx))
+			free(ctx, t, s.Locker(t), "n")
+		})
+	}
+}
+
+func TestLockOutlivesTheServersIdleTimeout(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		impatient := s.With("wait_timeout", "1")
+		if s.IsPostgres() {
+			impatient = s.With("idle_session_timeout", "1000")
+		}
+		lock := acquire(ctx, t, impatient.Locker(t), "n", sqllock.WithLease(2*short))
+		_, err := s.Locker(t).Acquire(ctx, "n", sqllock.WithMaxWait(lock.Lease()))
+		check.Is(t, err, sqllock.ErrLocked)
+		check.OK(t, lock.Release(ctx))
+	})
+}
