@@ -16,9 +16,12 @@ import (
 
 var _ store.RowReaper = (*mysqlDialect)(nil)
 
-// mysqlNow has a LIMIT, as have the other queries of one row, to override the
-// session's sql_select_limit.
-const mysqlNow = "SELECT TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) LIMIT 1"
+const (
+	mysqlClock = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
+	// mysqlNow has a LIMIT, as have the other queries of one row, to override the
+	// session's sql_select_limit.
+	mysqlNow = "SELECT " + mysqlClock + " LIMIT 1"
+)
 
 // mysqlSetting is a session variable and its new value, both constants or numbers.
 type mysqlSetting struct{ name, value string }

@@ -91,16 +91,18 @@ func (m mysqlTx) try(ctx context.Context, tx driver.Tx, name string) (bool, erro
 var errOldSnapshot = fmt.Errorf("%w: %w: the transaction's snapshot is older than the last holder's commit; "+
 	"retry the transaction, and lock before reading or use READ COMMITTED", driver.ErrUnavailable, store.ErrConflict)
 
-// checkSnapshot counts this use of a locked row. A plain read sees the
+// checkSnapshot gives a locked row a new version. A plain read sees the
 // transaction's snapshot, and takes it now if there is none yet, while a write
 // sees the newest row. So they differ if the snapshot lacks a holder's commit.
+// The version follows the clock, since a count would repeat after reaping.
 func (mysqlTx) checkSnapshot(ctx context.Context, tx driver.Tx, name string) error {
 	var seen int64
 	err := tx.QueryRow(ctx, "SELECT version FROM sqllock_rows WHERE name = "+name+" LIMIT 1").Scan(&seen)
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
-	n, err := tx.Exec(ctx, fmt.Sprintf("UPDATE sqllock_rows SET version = version + 1, used_at = UTC_TIMESTAMP(6) WHERE name = %s AND version = %d", name, seen))
+	n, err := tx.Exec(ctx, fmt.Sprintf("UPDATE sqllock_rows SET version = GREATEST(version + 1, %s), used_at = UTC_TIMESTAMP(6) WHERE name = %s AND version = %d",
+		mysqlClock, name, seen))
 	if err == nil && n == 0 {
 		return errOldSnapshot
 	}

@@ -1,5 +1,5 @@
 -- The rows that Rows and LockTx lock, one for each name in recent use. version
--- counts the transactions that committed under LockTx. Times are in UTC.
+-- rises with each transaction that commits under LockTx. Times are in UTC.
 CREATE TABLE IF NOT EXISTS sqllock_rows (
     name    VARBINARY(512) NOT NULL PRIMARY KEY,
     used_at DATETIME(6) NOT NULL,

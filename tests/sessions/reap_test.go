@@ -121,6 +121,29 @@ func TestReapingNeverLetsTwoIn(t *testing.T) {
 	})
 }
 
+// The row that the old snapshot sees and the one that is there now have each
+// had one holder.
+func TestOldSnapshotIsNoticedAcrossReaping(t *testing.T) {
+	t.Parallel()
+	on(t, "rows", closable, func(b bench) {
+		db := b.pool(0)
+		hold := func() {
+			tx := b.begin(db, sql.LevelDefault)
+			b.must(sqllock.LockTx(b.ctx, db, tx, "job"))
+			b.must(tx.Commit())
+		}
+		hold()
+		b.exec(db, "UPDATE sqllock_rows SET used_at = '2001-01-01'")
+		old := b.begin(db, sql.LevelRepeatableRead)
+		b.text(old, "SELECT count(*) FROM sqllock_rows")
+		if n, err := b.sweep(db, time.Minute); n != 1 {
+			b.Fatalf("deleted %d rows of 1: %v", n, err)
+		}
+		hold()
+		b.is(sqllock.LockTx(b.ctx, db, old, "job"), sqllock.ErrUnavailable)
+	})
+}
+
 // New names next to each other are where InnoDB's gap locks would deadlock.
 func TestNeighbouringNewNames(t *testing.T) {
 	t.Parallel()
