@@ -15,6 +15,7 @@ import (
 // Each Begin method has the server end the session once it has been idle for
 // the lease. After an error of Begin or End, the connection must be closed.
 type Sessions interface {
+	Dialect
 	BeginRow(ctx context.Context, conn *sql.Conn, lease time.Duration) (RowSession, error)
 	BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.Duration) (AdvisorySession, error)
 	// RefusePooler fails unless conn is known to be one session of the server.

@@ -74,7 +74,7 @@ func TestOneHeartbeatServesAllLocks(t *testing.T) {
 
 func TestCapIsWaitedFor(t *testing.T) {
 	t.Parallel()
-	on(t, "advisory", closable, func(b bench) {
+	on(t, "advisory", eachKind, func(b bench) {
 		db := b.pool(0)
 		_, err := b.lockerOn(sqllock.Advisory(db, sqllock.MaxAdvisoryLocks(0))).Acquire(b.ctx, "job")
 		b.says(err, sqllock.ErrInvalidArgument, "MaxAdvisoryLocks")

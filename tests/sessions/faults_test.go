@@ -81,8 +81,8 @@ func TestCutOffHolderIsToldAndThenFreed(t *testing.T) {
 // free the lock under its holder.
 func TestLateHeartbeatLosesNothing(t *testing.T) {
 	t.Parallel()
-	on(t, "rows", closable, lateHeartbeat)
-	on(t, "advisory", closable, lateHeartbeat)
+	on(t, "rows", direct, lateHeartbeat)
+	on(t, "advisory", direct, lateHeartbeat)
 }
 
 func lateHeartbeat(b bench) {
@@ -128,8 +128,8 @@ func TestLostReplyLeavesNothing(t *testing.T) {
 			b.must(b.acquire(other, "job").Release(b.ctx))
 		}
 	}
-	on(t, "rows", closable, test)
-	on(t, "advisory", closable, test)
+	on(t, "rows", direct, test)
+	on(t, "advisory", direct, test)
 }
 
 func TestLeaseIsRoundedUpToWhatTheServerKeeps(t *testing.T) {

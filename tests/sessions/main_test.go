@@ -29,8 +29,8 @@ var (
 	mysqls = []targets.Target{targets.MySQL, targets.MariaDB}
 	pooled = []targets.Target{targets.PgBouncer, targets.PgBouncerPQ}
 	direct = []targets.Target{targets.Postgres, targets.PostgresPQ, targets.MySQL, targets.MariaDB}
-	// closable leaves out lib/pq, which cannot close a connection while it awaits a reply.
-	closable = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB}
+	// eachKind has one client for each kind of server.
+	eachKind = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB}
 	servedBy = map[string][]targets.Target{"rows": append(pooled, direct...), "advisory": direct}
 )
 

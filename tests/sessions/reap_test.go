@@ -125,7 +125,7 @@ func TestReapingNeverLetsTwoIn(t *testing.T) {
 // had one holder.
 func TestOldSnapshotIsNoticedAcrossReaping(t *testing.T) {
 	t.Parallel()
-	on(t, "rows", closable, func(b bench) {
+	on(t, "rows", eachKind, func(b bench) {
 		db := b.pool(0)
 		hold := func() {
 			tx := b.begin(db, sql.LevelDefault)
@@ -147,7 +147,7 @@ func TestOldSnapshotIsNoticedAcrossReaping(t *testing.T) {
 // New names next to each other are where InnoDB's gap locks would deadlock.
 func TestNeighbouringNewNames(t *testing.T) {
 	t.Parallel()
-	on(t, "rows", closable, func(b bench) {
+	on(t, "rows", eachKind, func(b bench) {
 		var group errgroup.Group
 		for worker := range 16 {
 			l := b.client()

@@ -41,16 +41,24 @@ func (l *link) exchange(steps []*step) {
 	defer cancel()
 
 	frees, takes := keys(r.frees), keys(r.takes)
-	done, now, err := l.server.Exchange(ctx, frees, takes)
+	done, now, err := l.send(ctx, frees, takes)
 	var failure error
 	if err != nil {
 		// The statement may have got anywhere, and the other locks still stand.
-		if _, _, again := l.server.Exchange(ctx, slices.Concat(frees, takes), nil); again != nil {
+		if _, _, again := l.send(ctx, slices.Concat(frees, takes), nil); again != nil {
 			failure = err
 		}
 		done = slices.Repeat([]bool{true}, len(frees))
 	}
 	l.record(r, done, now, dialect.Explain(err), failure)
+}
+
+func (l *link) send(ctx context.Context, frees, takes []int64) (done []bool, now store.Micros, err error) {
+	err = l.conn.Run(ctx, func(ctx context.Context) (err error) {
+		done, now, err = l.server.Exchange(ctx, frees, takes)
+		return err
+	})
+	return done, now, err
 }
 
 // plan answers the steps that need no statement, and records the claims of the

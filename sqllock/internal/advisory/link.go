@@ -200,7 +200,7 @@ func (l *link) closeIfIdle() {
 		// A caller may be waiting, and losing the connection costs less.
 		ctx, cancel := context.WithTimeout(l.life, time.Second)
 		defer cancel()
-		l.conn.Unpin(clean && l.server.End(ctx) == nil)
+		l.conn.Unpin(clean && l.conn.Run(ctx, l.server.End) == nil)
 	}
 }
 

@@ -74,13 +74,16 @@ func (c *claim) lock(wanted context.Context, pool *session.Pool, req driver.Requ
 	if err != nil {
 		return err
 	}
-	c.token, err = c.tx.Lock(ctx, req.Name)
+	err = conn.Run(ctx, func(ctx context.Context) (err error) {
+		c.token, err = c.tx.Lock(ctx, req.Name)
+		return err
+	})
 	switch {
 	case err != nil:
 		conn.Unpin(false)
 		return err
 	case c.token == 0:
-		conn.Unpin(c.tx.End(ctx) == nil)
+		conn.Unpin(conn.Run(ctx, c.tx.End) == nil)
 		return new(driver.Busy)
 	}
 	c.conn, c.lost = conn, nil
@@ -96,7 +99,7 @@ func (c *claim) beat() error {
 		return driver.ErrLost
 	}
 	if c.lost == nil {
-		if err := c.tx.Beat(c.life); err != nil {
+		if err := c.conn.Run(c.life, c.tx.Beat); err != nil {
 			c.lost = session.Ended(err)
 			c.held.Store(false)
 		}
@@ -112,7 +115,7 @@ func (c *claim) end() error {
 	}
 	c.held.Store(false)
 	if c.lost == nil {
-		if err := c.tx.End(c.life); err != nil {
+		if err := c.conn.Run(c.life, c.tx.End); err != nil {
 			c.lost = session.Ended(err)
 		}
 	}

@@ -92,7 +92,7 @@ func (p *Pool) Pin(ctx, wanted context.Context, begin func(*Conn) error) (*Conn,
 		}
 		c := &Conn{Conn: conn, pool: p}
 		if c.Dialect, err = dialect.DetectSessions(ctx, p.db, conn); err == nil {
-			err = dialect.Explain(begin(c))
+			err = dialect.Explain(c.Run(ctx, func(context.Context) error { return begin(c) }))
 		}
 		if err == nil {
 			return c, nil
@@ -152,6 +152,12 @@ func (p *Pool) change(pinned, holding int) {
 		close(p.changed)
 		p.changed = nil
 	}
+}
+
+// Run calls fn, which sends statements, and closes the connection under it if
+// ctx ends first.
+func (c *Conn) Run(ctx context.Context, fn func(context.Context) error) error {
+	return store.Bounded(ctx, c.Conn, c.Dialect, func() error { return fn(ctx) })
 }
 
 // SetHolding says whether the connection holds a lock, and so may stay for long.
