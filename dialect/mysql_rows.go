@@ -49,6 +49,11 @@ func mysqlBusy(err error) bool {
 	return errors.As(err, &server) && (server.Number == 1205 || server.Number == 3572)
 }
 
+func mysqlDeadlock(err error) bool {
+	var server *mysql.MySQLError
+	return errors.As(err, &server) && server.Number == 1213
+}
+
 // mysqlAddRow waits for the holder of a row that exists, so look for one first.
 const mysqlAddRow = "INSERT IGNORE INTO sqllock_rows (name, used_at) VALUES (%s, UTC_TIMESTAMP(6))"
 
@@ -89,8 +94,9 @@ func (r *mysqlRow) Lock(ctx context.Context, name string) (now store.Micros, err
 			break
 		}
 		// The row is committed before it is held: the waiters on a row whose
-		// creation is rolled back would deadlock.
-		if err = execAll(ctx, r.conn, fmt.Sprintf(mysqlAddRow, mysqlText(name)), mysqlCommit); err != nil {
+		// creation is rolled back would deadlock. So can two that create a
+		// reaped row again, and the loser then finds the winner's.
+		if err = execAll(ctx, r.conn, fmt.Sprintf(mysqlAddRow, mysqlText(name)), mysqlCommit); err != nil && !mysqlDeadlock(err) {
 			break
 		}
 	}

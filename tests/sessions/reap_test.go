@@ -144,6 +144,18 @@ func TestOldSnapshotIsNoticedAcrossReaping(t *testing.T) {
 	})
 }
 
+// InnoDB can find a deadlock between two that create a reaped row again. The
+// trigger reports one to each session's first insert.
+func TestDeadlockOverANewRowIsRetried(t *testing.T) {
+	t.Parallel()
+	on(t, "rows", mysqls, func(b bench) {
+		b.must(b.Exec(`CREATE TRIGGER deadlock BEFORE INSERT ON sqllock_rows FOR EACH ROW
+			IF @failed IS NULL THEN SET @failed = 1; SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213; END IF`))
+		b.take(b.client(), "job")
+		b.busy(b.client(), "job")
+	})
+}
+
 // New names next to each other are where InnoDB's gap locks would deadlock.
 func TestNeighbouringNewNames(t *testing.T) {
 	t.Parallel()
