@@ -28,7 +28,7 @@ func (m *mysqlDialect) BeginAdvisory(ctx context.Context, conn *sql.Conn, lease 
 	a := &mysqlAdvisory{conn: conn, lease: roundUp(lease, time.Second)}
 	var database, set string
 	var readOnly bool
-	err := conn.QueryRowContext(ctx, "SELECT CONNECTION_ID(), IFNULL(CAST(DATABASE() AS BINARY), ''), CONCAT(@@read_only) NOT IN ('0', 'OFF') LIMIT 1").
+	err := conn.QueryRowContext(ctx, "SELECT CONNECTION_ID(), IFNULL(CAST(DATABASE() AS BINARY), ''), "+mysqlReadOnly+" LIMIT 1").
 		Scan(&a.id, &database, &readOnly)
 	switch {
 	case err != nil:

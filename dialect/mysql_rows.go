@@ -21,6 +21,8 @@ const (
 	// mysqlNow has a LIMIT, as have the other queries of one row, to override the
 	// session's sql_select_limit.
 	mysqlNow = "SELECT " + mysqlClock + " LIMIT 1"
+	// mysqlReadOnly is asked because read_only does not stop an administrator.
+	mysqlReadOnly = "CONCAT(@@read_only) NOT IN ('0', 'OFF')"
 )
 
 // mysqlSetting is a session variable and its new value, both constants or numbers.
@@ -86,7 +88,7 @@ const mysqlCommit = "COMMIT AND NO CHAIN NO RELEASE"
 // Lock writes used_at only when it is well on the way to the reaper's shortest
 // retention, since a write makes the release wait for the disk.
 func (r *mysqlRow) Lock(ctx context.Context, name string) (now store.Micros, err error) {
-	var aged bool
+	var aged, readOnly bool
 	for {
 		err = r.conn.QueryRowContext(ctx, "SELECT used_at < UTC_TIMESTAMP(6) - INTERVAL 30 SECOND FROM sqllock_rows WHERE name = "+
 			mysqlText(name)+" LIMIT 1 FOR UPDATE NOWAIT").Scan(&aged)
@@ -108,7 +110,10 @@ func (r *mysqlRow) Lock(ctx context.Context, name string) (now store.Micros, err
 	}
 	if err == nil {
 		// A statement's clock is that of its start, so this takes another one.
-		err = r.conn.QueryRowContext(ctx, mysqlNow).Scan(&now)
+		err = r.conn.QueryRowContext(ctx, "SELECT "+mysqlClock+", "+mysqlReadOnly+" LIMIT 1").Scan(&now, &readOnly)
+	}
+	if readOnly {
+		return 0, errReplica
 	}
 	return now, err
 }

@@ -22,7 +22,7 @@ var (
 		"use Table, Rows or LockTx, connect directly or, if the pooler is in session mode, give Advisory the option BehindSessionPooler")
 	errOtherSession = refuse("the connection has moved to another session of the server, as it does behind a transaction pooler; use Table, Rows or LockTx")
 	// After a failover, the next connection may reach the new primary.
-	errReplica = fmt.Errorf("%w: it is read-only, and the advisory locks of a replica exclude nobody on the primary; connect to the primary", driver.ErrUnavailable)
+	errReplica = fmt.Errorf("%w: it is read-only, and the locks of a replica exclude nobody on the primary; connect to the primary", driver.ErrUnavailable)
 )
 
 // pgxProbe is an argument that only pgx accepts, through any wrapper. Every

@@ -156,16 +156,19 @@ func private(t *testing.T, target targets.Target, flags ...string) (bench, *serv
 	return newBench(t, s, "advisory"), server
 }
 
-func TestAdvisoryRefusesAStandby(t *testing.T) {
+func TestStandbyIsRefused(t *testing.T) {
 	t.Parallel()
 	b, primary := private(t, targets.Postgres)
+	b.must(b.Migrate())
 	standby, err := servers.Launch(servers.Standby(primary))
 	servers.Need(t, err)
 	t.Cleanup(standby.Close)
 	b.Store = b.Via(standby.Addr)
 	db := b.pool(0)
-	_, err = b.locker(db).Acquire(b.ctx, "job")
-	b.says(err, sqllock.ErrUnavailable, "primary")
+	for _, b.Strategy = range []string{"rows", "advisory"} {
+		_, err = b.locker(db).Acquire(b.ctx, "job")
+		b.says(err, sqllock.ErrUnavailable, "primary")
+	}
 	b.says(sqllock.LockTx(b.ctx, db, b.begin(db, sql.LevelDefault), "job", sqllock.WithAdvisory()), sqllock.ErrUnavailable, "primary")
 }
 
@@ -187,8 +190,11 @@ func TestMariaDBServerSettings(t *testing.T) {
 	b.is(sqllock.LockTx(b.ctx, db, b.begin(db, sql.LevelDefault), "job"), sqllock.ErrUnavailable)
 
 	b.exec(db, "SET GLOBAL read_only = ON")
-	_, err := b.lockerOn(sqllock.Advisory(db)).Acquire(b.ctx, "job")
-	b.says(err, sqllock.ErrUnavailable, "primary")
+	// The server itself would let this user, an administrator, lock a row.
+	for _, b.Strategy = range []string{"rows", "advisory"} {
+		_, err := b.locker(db).Acquire(b.ctx, "on a replica")
+		b.says(err, sqllock.ErrUnavailable, "primary")
+	}
 }
 
 func TestGaleraIsRefused(t *testing.T) {
