@@ -154,6 +154,26 @@ func TestFailedStatementLeavesOtherLocksAlone(t *testing.T) {
 	})
 }
 
+// A function earlier in the path makes the session look like another one, as it
+// would be behind a transaction pooler that was wrongly vouched for.
+func TestChangeOfSessionLosesTheLocks(t *testing.T) {
+	t.Parallel()
+	on(t, "advisory", []targets.Target{targets.Postgres, targets.PostgresPQ}, func(b bench) {
+		other := b.client()
+		b.must(b.Exec("CREATE TABLE moved (n int)", `CREATE FUNCTION public.pg_backend_pid() RETURNS int LANGUAGE sql
+			AS 'SELECT pg_catalog.pg_backend_pid() + count(*)::int FROM moved'`))
+		b.Store = b.With("search_path", "public,pg_catalog")
+		d := sqllock.Advisory(b.pool(0))
+		g, err := d.Acquire(b.ctx, driver.Request{Name: "job", ID: fmt.Sprintf("%032x", 1), Lease: longLease})
+		b.must(err)
+		b.must(b.Exec("INSERT INTO moved VALUES (1)"))
+		renewed, released := d.Renew(b.ctx, []driver.Grant{g})[0], d.Release(b.ctx, g)
+		b.says(renewed, sqllock.ErrLost, "another session")
+		b.is(released, sqllock.ErrLost)
+		b.acquire(other, "job")
+	})
+}
+
 // These are the formulas in the manual.
 const (
 	postgresKey = `('x' || left(encode(sha256(convert_to('%s', 'UTF8')), 'hex'), 16))::bit(64)::bigint`
