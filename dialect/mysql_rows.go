@@ -17,7 +17,6 @@ import (
 var _ store.RowReaper = (*mysqlDialect)(nil)
 
 const (
-	mysqlClock = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
 	// mysqlNow has a LIMIT, as have the other queries of one row, to override the
 	// session's sql_select_limit.
 	mysqlNow = "SELECT " + mysqlClock + " LIMIT 1"
