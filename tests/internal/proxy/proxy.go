@@ -11,7 +11,7 @@ import (
 // Proxy forwards connections to one address.
 type Proxy struct {
 	listener net.Listener
-	target   string
+	target   atomic.Pointer[string]
 	wg       sync.WaitGroup
 	requests atomic.Int64
 
@@ -39,7 +39,8 @@ func New(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{listener: listener, target: target, links: map[*link]struct{}{}}
+	p := &Proxy{listener: listener, links: map[*link]struct{}{}}
+	p.Redirect(target)
 	p.changed = sync.NewCond(&p.mu)
 	p.wg.Go(p.accept)
 	return p, nil
@@ -47,6 +48,9 @@ func New(target string) (*Proxy, error) {
 
 // Addr returns the host and port to connect to.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
+
+// Redirect sends new connections to another address.
+func (p *Proxy) Redirect(target string) { p.target.Store(&target) }
 
 // Requests returns how many writes of clients the proxy has read.
 func (p *Proxy) Requests() int64 { return p.requests.Load() }
@@ -108,7 +112,7 @@ func (p *Proxy) accept() {
 		if err != nil {
 			return
 		}
-		server, err := net.Dial("tcp", p.target)
+		server, err := net.Dial("tcp", *p.target.Load())
 		if err != nil {
 			_ = client.Close()
 			continue

@@ -89,3 +89,12 @@ func track(s *Server) {
 	defer mu.Unlock()
 	started = append(started, s)
 }
+
+// TempDir returns a new folder that CloseAll removes.
+func TempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "sqllock-test-")
+	if err == nil {
+		track(&Server{remove: func() { _ = os.RemoveAll(dir) }})
+	}
+	return dir, err
+}

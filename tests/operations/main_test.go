@@ -1,0 +1,120 @@
+// Package operations_test tests what an operator runs: the migrations, the
+// reaper and the two commands.
+package operations_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/tests/internal/check"
+	"github.com/locks/locks/tests/internal/child"
+	"github.com/locks/locks/tests/internal/manual"
+	"github.com/locks/locks/tests/internal/servers"
+	"github.com/locks/locks/tests/internal/targets"
+)
+
+func TestMain(m *testing.M) {
+	child.Main()
+	_, _ = programs() // before any test's clock starts; the tests report an error
+	servers.Main(m)
+}
+
+var (
+	longLease = sqllock.WithLease(check.LongLease)
+	networked = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB}
+	engines   = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB, targets.SQLite}
+)
+
+func each(t *testing.T, all []targets.Target, test func(t *testing.T, ctx context.Context, s targets.Store)) {
+	t.Parallel()
+	targets.Each(t, all, func(t *testing.T, s targets.Store) { test(t, check.Context(t), s) })
+}
+
+// eachEmpty is each without the migrations.
+func eachEmpty(t *testing.T, all []targets.Target, test func(t *testing.T, ctx context.Context, s targets.Store)) {
+	t.Parallel()
+	for _, target := range all {
+		t.Run(target.Name, func(t *testing.T) {
+			t.Parallel()
+			s := target.Empty(t)
+			test(t, check.Context(t), s)
+		})
+	}
+}
+
+func acquire(ctx context.Context, t *testing.T, l *sqllock.Locker, name string, opts ...sqllock.Option) *sqllock.Lock {
+	t.Helper()
+	lock, err := l.Acquire(ctx, name, opts...)
+	check.OK(t, err)
+	return lock
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+// programs builds both commands, and returns their folder.
+var programs = sync.OnceValues(func() (string, error) {
+	dir, err := servers.TempDir()
+	if err != nil {
+		return "", err
+	}
+	build := exec.Command("go", "build", "-buildvcs=false", "-o", dir+"/", "./cmd/...")
+	build.Dir, build.Env = manual.Root, append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("%w: %s", err, output)
+	}
+	return dir, nil
+})
+
+// command is a program with arguments, after any variables as a shell takes them.
+func command(t *testing.T, words ...string) *exec.Cmd {
+	t.Helper()
+	dir, err := programs()
+	check.OK(t, err)
+	at := slices.IndexFunc(words, func(w string) bool { return !strings.Contains(w, "=") })
+	cmd := exec.Command(filepath.Join(dir, words[at]), words[at+1:]...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}, words[:at]...)
+	return cmd
+}
+
+func start(t *testing.T, words ...string) *child.Process {
+	t.Helper()
+	return child.Start(t, command(t, words...))
+}
+
+// run returns what a command prints, and checks its exit code.
+func run(t *testing.T, want int, words ...string) string {
+	t.Helper()
+	output, code := start(t, words...).Rest(t)
+	if code != want {
+		t.Fatalf("%q exited with %d, want %d:\n%s", words, code, want, output)
+	}
+	return output
+}
+
+// lineWith skips to the line that has the given text.
+func lineWith(t *testing.T, p *child.Process, text string) string {
+	t.Helper()
+	for {
+		switch line := check.Receive(t, text, p.Lines); {
+		case line == "":
+			t.Fatalf("the output ended without %q", text)
+		case strings.Contains(line, text):
+			return line
+		}
+	}
+}

@@ -1,0 +1,156 @@
+package operations_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/tests/internal/check"
+	"github.com/locks/locks/tests/internal/child"
+	"github.com/locks/locks/tests/internal/targets"
+)
+
+// under is "sqllock run" of a shell script, with flags and a name.
+func under(s targets.Store, script string, words ...string) []string {
+	words = append([]string{"SQLLOCK_URL=" + s.URL, "SQLLOCK_STRATEGY=" + strings.ToUpper(s.Strategy), "sqllock", "run"}, words...)
+	return append(words, "--", "sh", "-c", script)
+}
+
+// holding starts a run that ends when it may proceed.
+func holding(t *testing.T, s targets.Store, words ...string) *child.Process {
+	t.Helper()
+	p := start(t, under(s, "echo held; read line", words...)...)
+	p.Expect(t, "held")
+	return p
+}
+
+func TestRunExcludesOnEveryBackend(t *testing.T) {
+	each(t, targets.Backends, func(t *testing.T, ctx context.Context, s targets.Store) {
+		name := rand.Text()
+		first := start(t, under(s, "echo $SQLLOCK_TOKEN; read line; exit 7", name)...)
+		token, err := strconv.ParseInt(check.Receive(t, "the token", first.Lines), 10, 64)
+		check.OK(t, err)
+		contains(t, run(t, 75, under(s, "true", "--no-wait", name)...), "busy")
+		run(t, 75, under(s, "true", "--wait", "50ms", name)...)
+		first.Proceed()
+		_, code := first.Rest(t)
+		check.Equal(t, "exit code", code, 7)
+
+		lock, err := s.Locker(t).TryAcquire(ctx, name)
+		check.OK(t, err)
+		if token <= 0 || lock.Token() <= token {
+			t.Errorf("the token went from %d to %d", token, lock.Token())
+		}
+	})
+}
+
+func TestRunWithoutAURLUsesALocalFile(t *testing.T) {
+	t.Parallel()
+	cmd := command(t, "sqllock", "run", "demo", "--", "cat")
+	var stdout, stderr bytes.Buffer
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("hello\n"), &stdout, &stderr
+	check.OK(t, cmd.Run())
+	check.Equal(t, "stdout", stdout.String(), "hello\n")
+	check.Equal(t, "lines on stderr", strings.Count(stderr.String(), "\n"), 1)
+	contains(t, stderr.String(), "this host only")
+}
+
+func TestRunModes(t *testing.T) {
+	t.Parallel()
+	s := targets.SQLite.Fresh(t)
+	holding(t, s, "--shared", "doc")
+	run(t, 0, under(s, "true", "--shared", "--no-wait", "doc")...)
+	run(t, 75, under(s, "true", "--no-wait", "doc")...)
+
+	holding(t, s, "--limit", "2", "pool")
+	holding(t, s, "--limit", "2", "pool")
+	run(t, 75, under(s, "true", "--limit", "2", "--no-wait", "pool")...)
+	contains(t, run(t, 64, under(s, "true", "--limit", "3", "pool")...), "limit of 2")
+
+	const halfCentury = "438000h" // so that no period ends during the test
+	run(t, 3, under(s, "exit 3", "--once-per", halfCentury, "job")...)
+	check.Equal(t, "the run after a failure", run(t, 0, under(s, "echo ran", "--once-per", halfCentury, "job")...), "ran\n")
+	check.Equal(t, "the run after that", run(t, 0, under(s, "echo ran", "--once-per", halfCentury, "job")...), "")
+}
+
+func TestRunPassesSignalsOn(t *testing.T) {
+	t.Parallel()
+	s := targets.SQLite.Fresh(t)
+	p := start(t, under(s, "trap 'exit 9' USR1; echo held; sleep 600 & wait", "n")...)
+	p.Expect(t, "held")
+	waiting := start(t, under(s, "true", "n")...)
+	l := s.Locker(t)
+	check.Eventually(t, "the waiter", func() bool {
+		infos, err := l.List(t.Context(), "n")
+		return err == nil && len(infos[0].Waiters) == 1
+	})
+	waiting.Signal(syscall.SIGTERM)
+	_, code := waiting.Rest(t)
+	check.Equal(t, "the waiter's exit code", code, 128+int(syscall.SIGTERM))
+
+	p.Signal(syscall.SIGUSR1)
+	_, code = p.Rest(t)
+	check.Equal(t, "exit code", code, 9)
+	run(t, 0, under(s, "true", "--no-wait", "n")...)
+}
+
+// In the next two tests the output ends only when the grandchild has died.
+const stubborn = "trap '' TERM; sleep 600 & echo held; wait"
+
+func TestLostLockEndsTheWholeGroup(t *testing.T) {
+	each(t, []targets.Target{targets.Postgres}, func(t *testing.T, _ context.Context, s targets.Store) {
+		p := start(t, under(s, stubborn, "--lease", "2s", "n")...)
+		p.Expect(t, "held")
+		run(t, 0, "sqllock", "revoke", "n", "--url", s.URL)
+		output, code := p.Rest(t)
+		check.Equal(t, "exit code", code, 70)
+		contains(t, output, "revoked")
+	})
+}
+
+func TestKilledRunTakesItsCommandAlong(t *testing.T) {
+	t.Parallel()
+	s := targets.SQLite.Fresh(t)
+	// Reading a line gives sqllock the time to tell its watcher of the group.
+	p := start(t, under(s, "echo started; read line; "+stubborn, "n")...)
+	p.Expect(t, "started")
+	run(t, 75, under(s, "true", "--no-wait", "n")...)
+	p.Proceed()
+	p.Expect(t, "held")
+	p.Signal(syscall.SIGKILL)
+	p.Rest(t)
+	run(t, 0, "sqllock", "revoke", "--force", "n", "--url", s.URL)
+	run(t, 0, under(s, "true", "--no-wait", "n")...)
+}
+
+func TestRunOnATerminal(t *testing.T) {
+	t.Parallel()
+	s, ctx := targets.SQLite.Fresh(t), check.Context(t)
+	lock := acquire(ctx, t, s.Locker(t), "n", sqllock.WithOwner("web-1\x1b[2J"))
+	cmd := command(t, under(s, "read line; echo got $line", "n")...)
+	terminal, err := pty.Start(cmd)
+	check.OK(t, err)
+	defer func() { _ = terminal.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Signal(os.Kill) })()
+	await := func(text string) {
+		for seen, next := "", make([]byte, 1); !strings.Contains(seen, text); seen += string(next) {
+			if _, err := terminal.Read(next); err != nil {
+				t.Fatalf("the terminal showed %q, without %q", seen, text)
+			}
+		}
+	}
+	await(`waiting for "n", held by "web-1\x1b[2J"`)
+	check.OK(t, lock.Release(ctx))
+	_, err = terminal.WriteString("typed\n")
+	check.OK(t, err)
+	await("got typed")
+	check.OK(t, cmd.Wait())
+}
