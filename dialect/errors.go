@@ -67,7 +67,7 @@ func hasSQLState(err error, state string) bool {
 // broken reports whether err is about the connection rather than the statement.
 func broken(err error) bool {
 	for _, sign := range []error{
-		sqldriver.ErrBadConn, sql.ErrConnDone, mysql.ErrInvalidConn, pgconn.ErrConnClosed,
+		sqldriver.ErrBadConn, sql.ErrConnDone, mysql.ErrInvalidConn, mysql.ErrBusyBuffer, pgconn.ErrConnClosed,
 		io.EOF, io.ErrUnexpectedEOF, net.ErrClosed, context.DeadlineExceeded, context.Canceled,
 	} {
 		if errors.Is(err, sign) {
