@@ -49,6 +49,13 @@ func parseRedis(raw string) (*redisURL, error) {
 	for key, values := range given {
 		key = strings.ToLower(strings.TrimSpace(key))
 		query[key] = append(query[key], values...)
+		if strings.HasSuffix(key, "_size") || strings.HasSuffix(key, "_conns") {
+			for _, value := range values {
+				if _, err := strconv.ParseInt(value, 10, 32); errors.Is(err, strconv.ErrRange) { // go-redis would panic
+					return nil, errors.New("a size or a number of connections is out of range")
+				}
+			}
+		}
 	}
 	take := func(key string) string {
 		defer query.Del(key)
@@ -176,6 +183,10 @@ func openRedis(raw string) (*Store, error) {
 	}
 	clients, err := r.clients()
 	if err != nil {
+		// The errors of go-redis quote the part that it could not read.
+		if strings.HasPrefix(err.Error(), "redis:") && strings.Contains(strings.ToLower(raw), "password=") {
+			err = errors.New("its database or one of its options is wrong; check them, and percent-encode any & in the password")
+		}
 		return nil, err
 	}
 	s := &Store{Close: func() error { return closeRedis(clients) }}

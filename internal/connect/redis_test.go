@@ -68,6 +68,11 @@ func TestBadRedisURLs(t *testing.T) {
 		":s3cret@s3cret/s3cret@a":              "percent-encode",
 		"a?master_name=m&password=s3cret%zz":   "percent-encode",
 		"a?master_name=m&password=s3cret;rest": "percent-encode",
+		"a?master_name=m&password=my&s3cret":   "percent-encode",
+		"a?dial_timeout=1s?password=s3cret":    "percent-encode",
+		"a/0;Password=s3cret":                  "percent-encode",
+		"a?pool_size=9999999999":               "out of range",
+		"a?mode=cluster&max_idle_conns=-9999999999": "out of range",
 	} {
 		_, err := Open(" Redis://" + rest)
 		if !errors.Is(err, ErrBadURL) || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), "s3cret") {
@@ -89,6 +94,25 @@ func FuzzRedisURL(f *testing.F) {
 		}
 		if err == nil && (fmt.Sprint(r.hosts) != "[server:1]" || r.url.Path != "/0" || r.url.RawQuery != "") {
 			t.Errorf("got %+v", r)
+		}
+	})
+}
+
+// A Sentinel URL has the master's password among its options.
+func FuzzRedisOptions(f *testing.F) {
+	for _, seed := range []string{"", "&", "&db=", "&mode=", "&replicas=", "&read_timeout=", ";", "%"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, middle string) {
+		if strings.Contains(strings.ToLower(middle), "idle") {
+			t.Skip("with idle connections, the client would dial")
+		}
+		s, err := Open("redis://127.0.0.1?master_name=m&password=s3cret" + middle + "s3cret")
+		if err == nil {
+			err = s.Close()
+		}
+		if err != nil && strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("the password is in %q", err)
 		}
 	})
 }
