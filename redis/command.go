@@ -81,6 +81,9 @@ func (c *command) record(execErr error) {
 		err = execErr // a hook has refused the pipeline
 	}
 	copies := c.count.writes.Swap(0)
+	// "Not now" comes before a script's first write. Another error, such as a
+	// missing right, can come after the earlier ops of the command have run.
+	partial := copies > 0 && len(c.ops) > 1 && err != nil && !passing(err)
 	if _, refused := errors.AsType[goredis.Error](err); err == nil || refused {
 		copies--
 	}
@@ -96,7 +99,7 @@ func (c *command) record(execErr error) {
 		default:
 			r.reply, r.err = parseReply(replies[i])
 		}
-		r.untouched = r.err != nil && !r.unanswered // Redis refuses a script's first write, or none
+		r.untouched = r.err != nil && !r.unanswered && !partial
 	}
 }
 
