@@ -116,7 +116,7 @@ func (d *redlock) confirm(ctx context.Context, req driver.Request, votes answers
 // minority, and goes with the next attempt, with Release, or with its lease.
 func (d *redlock) undo(ctx context.Context, req driver.Request, votes answers[vote]) {
 	// A single try that ends as busy gets no Release, so it must also clear the
-	// servers that have yet to answer.
+	// servers that have yet to answer, or that failed after they had written.
 	final := req.Wake == nil && votes.quorate()
 	allDone := func(as answers[struct{}]) bool {
 		for i, a := range as {
@@ -129,7 +129,7 @@ func (d *redlock) undo(ctx context.Context, req driver.Request, votes answers[vo
 	poll(ctx, d.members, allDone, func(ctx context.Context, i int) (struct{}, error) {
 		m, v := d.members[i], votes[i]
 		switch {
-		case final && (v.value.granted() || v.value.unanswered || errors.Is(v.err, errPending)):
+		case final && (v.value.granted() || v.value.unanswered || v.err != nil && !v.value.untouched):
 			_, err := splitLoss(m.release(ctx, req.Name, req.ID))
 			return struct{}{}, err
 		case v.value.granted():

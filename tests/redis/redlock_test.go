@@ -35,7 +35,7 @@ func allVotes(ctx context.Context, t *testing.T, name string, group ...*servers.
 }
 
 // behindProxies returns a Redlock whose way to each server can be cut.
-func behindProxies(t *testing.T, group []*servers.Server) (driver.Driver, []*proxy.Proxy) {
+func behindProxies(t *testing.T, group []*servers.Server, options ...redis.Option) (driver.Driver, []*proxy.Proxy) {
 	var (
 		clients []goredis.UniversalClient
 		links   []*proxy.Proxy
@@ -44,7 +44,7 @@ func behindProxies(t *testing.T, group []*servers.Server) (driver.Driver, []*pro
 		p := proxied(t, s)
 		clients, links = append(clients, dial(t, p.Addr())), append(links, p)
 	}
-	return redis.NewRedlock(clients), links
+	return redis.NewRedlock(clients, options...), links
 }
 
 func TestRedlockWorksWithTwoDownAndRefusesWithThree(t *testing.T) {
@@ -120,6 +120,19 @@ func TestRedlockUndoesAMinority(t *testing.T) {
 		noVotes(ctx, t, name, group[3:]...)
 	}
 	is(t, d.Release(ctx, waiting.Grant(0)), driver.ErrLost)
+}
+
+// No Release follows a single try that is busy.
+func TestRedlockUndoesAVoteThatNoReplicaConfirmed(t *testing.T) {
+	ctx, name := begin(t)
+	group := several(t, 3)
+	free(ctx, t, open(t, urlOf(group[:2], "mode=redlock")), name)
+	// The rival's servers answer last, so the failure is known by then.
+	d, links := behindProxies(t, group, redis.WithReplicas(1, time.Millisecond))
+	links[0].Delay(100 * time.Millisecond)
+	links[1].Delay(100 * time.Millisecond)
+	busy(ctx, t, locker(t, d), name)
+	noVotes(ctx, t, name, group[2])
 }
 
 func TestRedlockLosesWithItsMajority(t *testing.T) {
