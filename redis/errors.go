@@ -21,6 +21,11 @@ var (
 
 func foreign(key string) error { return fmt.Errorf("the Redis key %q %w", key, errForeign) }
 
+// invalid is the error for a bad argument of a constructor.
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", driver.ErrInvalidArgument, fmt.Sprintf(format, args...))
+}
+
 // says reports whether err is a reply of Redis with the prefix.
 func says(err error, prefix string) bool { return err != nil && goredis.HasErrorPrefix(err, prefix) }
 

@@ -1,12 +1,9 @@
 package redis
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
-// Option changes a driver. One that is out of range is reported by the first
-// call of a Locker.
+// Option configures [New] or [NewRedlock]. One that is out of range makes every
+// call of a Locker fail with sqllock.ErrInvalidArgument.
 type Option struct {
 	apply func(*config)
 	err   error
@@ -27,9 +24,9 @@ type config struct {
 func WithReplicas(n int, timeout time.Duration) Option {
 	switch {
 	case n < 1:
-		return Option{err: fmt.Errorf("WithReplicas: the number of replicas is %d, and must be at least 1", n)}
+		return Option{err: invalid("WithReplicas: the number of replicas is %d, and must be at least 1", n)}
 	case timeout < time.Millisecond || timeout > 5*time.Second:
-		return Option{err: fmt.Errorf("WithReplicas: the timeout is %v, and must be from 1ms to 5s", timeout)}
+		return Option{err: invalid("WithReplicas: the timeout is %v, and must be from 1ms to 5s", timeout)}
 	}
 	return Option{apply: func(c *config) { c.replicas, c.replicaTimeout = n, timeout }}
 }

@@ -12,8 +12,8 @@ import (
 // New returns a driver on one server, on the master that Sentinel names, or on
 // a Cluster, whichever client reaches. A Ring is refused.
 //
-// It does no I/O, and never closes or reconfigures client. A set-up that cannot
-// be used is reported by the first call of a Locker.
+// It does no I/O, and never closes or reconfigures client. A bad argument makes
+// every call of a Locker fail with sqllock.ErrInvalidArgument.
 func New(client goredis.UniversalClient, options ...Option) driver.Driver {
 	return single{newServer(client, options)}
 }

@@ -31,7 +31,7 @@ import (
 func NewRedlock(clients []goredis.UniversalClient, options ...Option) driver.Driver {
 	refuse := func(err error) driver.Driver { return single{&server{refusal: err}} }
 	if len(clients) == 0 {
-		return refuse(errors.New("NewRedlock has no clients; give it three or five"))
+		return refuse(invalid("NewRedlock has no clients; give it three or five"))
 	}
 	d := new(redlock)
 	seen := map[string]int{}
@@ -41,7 +41,7 @@ func NewRedlock(clients []goredis.UniversalClient, options ...Option) driver.Dri
 			return refuse(fmt.Errorf("server %d of the Redlock: %w", i+1, s.refusal))
 		}
 		if earlier, ok := seen[identity(client)]; ok {
-			return refuse(fmt.Errorf("servers %d and %d of the Redlock are the same, and must be independent", earlier+1, i+1))
+			return refuse(invalid("servers %d and %d of the Redlock are the same, and must be independent", earlier+1, i+1))
 		}
 		seen[identity(client)] = i
 		d.members = append(d.members, &member{server: s})

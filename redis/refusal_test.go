@@ -51,7 +51,8 @@ func TestBadSetUpsAreRefusedWithoutIO(t *testing.T) {
 		_, acquireErr := l.Acquire(t.Context(), "name")
 		_, listErr := l.List(t.Context(), "")
 		for _, err := range []error{acquireErr, listErr, l.Revoke(t.Context(), "name")} {
-			if err == nil || !strings.Contains(err.Error(), c.says) || errors.Is(err, sqllock.ErrUnavailable) || errors.Is(err, sqllock.ErrLocked) {
+			if err == nil || !strings.Contains(err.Error(), c.says) || errors.Is(err, sqllock.ErrUnavailable) || errors.Is(err, sqllock.ErrLocked) ||
+				!errors.Is(err, sqllock.ErrInvalidArgument) && !errors.Is(err, errors.ErrUnsupported) {
 				t.Errorf("got %v, want a lasting error that says %q", err, c.says)
 			}
 		}

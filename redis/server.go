@@ -59,9 +59,9 @@ func newServer(client goredis.UniversalClient, options []Option) *server {
 	_, ring := client.(interface{ Options() *goredis.RingOptions })
 	switch v := reflect.ValueOf(client); {
 	case client == nil || v.Kind() == reflect.Pointer && v.IsNil():
-		s.refusal = errors.New("the Redis client is nil")
+		s.refusal = invalid("the Redis client is nil")
 	case ring:
-		s.refusal = errors.New("a Ring moves a name to another server when one is down, which admits two holders; use a Cluster client, or NewRedlock")
+		s.refusal = invalid("a Ring moves a name to another server when one is down, which admits two holders; use a Cluster client, or NewRedlock")
 	case s.replicas > 0:
 		s.refusal = s.needsKnownClient("WithReplicas")
 	}

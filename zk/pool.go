@@ -2,7 +2,10 @@ package zk
 
 import (
 	"context"
+	"fmt"
 	"time"
+
+	"github.com/locks/locks/sqllock/driver"
 )
 
 const (
@@ -29,7 +32,7 @@ func (b *backend) borrow(ctx context.Context, timeout time.Duration) (*session, 
 
 func (b *backend) join(timeout time.Duration) (*session, error) {
 	if b.err != nil {
-		return nil, b.err
+		return nil, fmt.Errorf("%w: %w", driver.ErrInvalidArgument, b.err)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

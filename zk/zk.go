@@ -52,9 +52,9 @@ func WithDialer(dial func(ctx context.Context, network, address string) (net.Con
 // creates if need be. servers are the members of one ensemble, each as "host"
 // or "host:port".
 //
-// New does no I/O, and a bad argument is reported by the first call. The driver
-// opens one session for each lease length in use, and closes it after a minute
-// without use, or in Locker.Close.
+// New does no I/O. A bad argument makes every call of a Locker fail with
+// sqllock.ErrInvalidArgument. The driver opens one session for each lease length
+// in use, and closes it after a minute without use, or in Locker.Close.
 func New(servers []string, root string, options ...Option) driver.Driver {
 	b := &backend{
 		acl:      zk.WorldACL(zk.PermAll),

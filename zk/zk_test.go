@@ -45,7 +45,7 @@ func TestBadArguments(t *testing.T) {
 			continue
 		}
 		_, err := c.d.Acquire(t.Context(), driver.Request{Name: "job", Lease: time.Second})
-		if !errors.Is(err, driver.ErrNotSent) || errors.Is(err, driver.ErrUnavailable) || !strings.Contains(err.Error(), c.cause) {
+		if !errors.Is(err, driver.ErrNotSent) || !errors.Is(err, driver.ErrInvalidArgument) || errors.Is(err, driver.ErrUnavailable) || !strings.Contains(err.Error(), c.cause) {
 			t.Errorf("got %v, want an error that says %q", err, c.cause)
 		}
 	}
