@@ -145,9 +145,11 @@ func TestRedlockLosesWithItsMajority(t *testing.T) {
 	for _, s := range group[:2] {
 		must(t, dial(t, s.Addr).FlushAll(ctx).Err())
 	}
+	admin := dial(t, group[4].Addr)
+	before := admin.Time(ctx).Val().Truncate(time.Millisecond)
 	must(t, d.Renew(ctx, []driver.Grant{g})[0])
-	if left := dial(t, group[4].Addr).PTTL(ctx, lockKey(name)).Val(); left <= g.Lease {
-		t.Errorf("a server keeps a renewed grant of %v for %v, which leaves nothing for drift", g.Lease, left)
+	if kept := time.Unix(0, 0).Add(admin.PExpireTime(ctx, lockKey(name)).Val()).Sub(before); kept < longLease {
+		t.Errorf("a server keeps a renewed grant of %v for %v, which leaves too little for drift", g.Lease, kept)
 	}
 	must(t, dial(t, group[2].Addr).FlushAll(ctx).Err())
 	is(t, d.Renew(ctx, []driver.Grant{g})[0], driver.ErrLost)

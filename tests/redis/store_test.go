@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,6 +86,22 @@ func TestTokensRiseAfterRestart(t *testing.T) {
 	await(ctx, t, first.Context().Done(), "the first holder to be told")
 	is(t, first.Release(ctx), sqllock.ErrLost)
 	busy(ctx, t, a, name)
+}
+
+func TestEarlierHolderRecordsNoTick(t *testing.T) {
+	ctx, name := begin(t)
+	s := private(t)
+	d, l, tick := store(t, s.URL).Driver, open(t, s.URL), time.Now()
+	stale, err := d.Acquire(ctx, request(name))
+	must(t, err)
+	must(t, l.ForceRelease(ctx, name))
+	ran, err := l.Once(ctx, name, tick, func(context.Context, *sqllock.Lock) error {
+		is(t, d.(driver.TickRecorder).RecordTick(ctx, stale, tick.Add(time.Minute)), driver.ErrLost)
+		return nil
+	})
+	if got := dial(t, s.Addr).Get(ctx, key(name, "tick:"+name)).Val(); !ran || err != nil || got != fmt.Sprint(tick.UnixMicro()) {
+		t.Errorf("Once gave %v, %v, and the tick is %q", ran, err, got)
+	}
 }
 
 func TestLockSurvivesRestartWithAppendOnly(t *testing.T) {
