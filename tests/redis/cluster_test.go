@@ -35,13 +35,17 @@ func cluster(ctx context.Context, t *testing.T) (nodes []*servers.Server) {
 		nodes = append(nodes, s)
 	}
 	for _, s := range nodes {
-		client := dial(t, s.Addr)
-		eventually(ctx, t, "the Cluster to form", func() bool {
-			info := client.ClusterInfo(ctx).Val()
-			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384")
-		})
+		knowsAllSlots(ctx, t, dial(t, s.Addr))
 	}
 	return nodes
+}
+
+// knowsAllSlots waits until a node can give a client the whole map of slots.
+func knowsAllSlots(ctx context.Context, t *testing.T, node *goredis.Client) {
+	eventually(ctx, t, "the Cluster to form", func() bool {
+		info := node.ClusterInfo(ctx).Val()
+		return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384")
+	})
 }
 
 // nameOn returns a name whose keys are on the ith master of a new cluster.
@@ -138,6 +142,13 @@ func TestClusterWaitsForTheRightReplica(t *testing.T) {
 	id := dial(t, nodes[0].Addr).ClusterMyID(ctx).Val()
 	eventually(ctx, t, "the replica to know its master", func() bool { return replica.ClusterReplicate(ctx, id).Err() == nil })
 	inStep(ctx, t, nodes[0])
+	// A client reloads its map from any node, the new one included.
+	knowsAllSlots(ctx, t, replica)
+	eventually(ctx, t, "all to know the replica", func() bool {
+		return !slices.ContainsFunc(nodes, func(s *servers.Server) bool {
+			return !strings.Contains(dial(t, s.Addr).ClusterNodes(ctx).Val(), "slave")
+		})
+	})
 
 	client := closing(t, goredis.NewClusterClient(&goredis.ClusterOptions{Addrs: []string{nodes[0].Addr}}))
 	covered, _ := nameOn(ctx, t, nodes, 0)
@@ -150,11 +161,6 @@ func TestClusterWaitsForTheRightReplica(t *testing.T) {
 	}
 
 	lock := free(ctx, t, patient, covered)
-	eventually(ctx, t, "all to know the replica", func() bool {
-		return !slices.ContainsFunc(nodes, func(s *servers.Server) bool {
-			return !strings.Contains(dial(t, s.Addr).ClusterNodes(ctx).Val(), "slave")
-		})
-	})
 	nodes[0].Crash()
 	must(t, replica.Do(ctx, "cluster", "failover", "takeover").Err())
 	_, err := persistently(ctx, t, hasty, covered)
