@@ -1,6 +1,7 @@
 package zk_test
 
 import (
+	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -54,6 +55,18 @@ var startSpecial = sync.OnceValues(func() (*special, error) {
 			*classPath += ":/usr/share/java/netty-" + part + ".jar"
 		}
 		server.Command = slices.Insert(server.Command, 1, "-Dznode.container.checkIntervalMs=200")
+		// The server opens its TLS port after the plain one has begun to answer.
+		plainReady := server.Ready
+		server.Ready = func(ctx context.Context) error {
+			if err := plainReady(ctx); err != nil {
+				return err
+			}
+			conn, err := (&tls.Dialer{Config: &tls.Config{RootCAs: sp.trust}}).DialContext(ctx, "tcp", "localhost:"+port)
+			if err == nil {
+				_ = conn.Close()
+			}
+			return err
+		}
 		return nil
 	})
 	return sp, err
