@@ -74,8 +74,8 @@ func (s *server) scan(ctx context.Context, prefix string) ([]string, error) {
 	names := map[string]struct{}{} // SCAN may repeat a key
 	scanNode := func(ctx context.Context, node goredis.Cmdable) error {
 		keys := node.Scan(ctx, 0, lockPattern(prefix), scanStep).Iterator()
-		for keys.Next(ctx) {
-			if name, ok := nameOf(keys.Val()); ok {
+		for key := range keys.Vals(ctx) {
+			if name, ok := nameOf(key); ok {
 				mu.Lock()
 				names[name] = struct{}{}
 				mu.Unlock()
