@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/golang-migrate/migrate/v4"
@@ -131,9 +130,10 @@ func TestUpAndDownLeaveThePoolWhole(t *testing.T) {
 func TestFilesWorkWithStockMigrate(t *testing.T) {
 	eachEmpty(t, engines, func(t *testing.T, ctx context.Context, s targets.Store) {
 		dialect, _ := dialectOf(t, s)
-		url := s.With("x-migrations-table", "sqllock_schema_migrations").URL
+		own := s.With("x-migrations-table", "sqllock_schema_migrations")
+		url := own.URL
 		if dialect == "mysql" {
-			url = strings.Replace(url, s.Addr(), "tcp("+s.Addr()+")", 1)
+			url = "mysql://" + own.DSN()
 		}
 		stock, err := migrate.New("file://"+filepath.Join(manual.Root, "migrations", dialect), url)
 		check.OK(t, err)

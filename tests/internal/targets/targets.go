@@ -178,3 +178,8 @@ func (s Store) With(parameter, value string) Store {
 		u.RawQuery = query.Encode()
 	})
 }
+
+// DSN returns a MySQL store's URL as go-sql-driver/mysql takes it.
+func (s Store) DSN() string {
+	return strings.Replace(strings.TrimPrefix(s.URL, "mysql://"), s.Addr(), "tcp("+s.Addr()+")", 1)
+}
