@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/locks/locks/internal/store"
-	"github.com/locks/locks/sqllock/driver"
 )
 
 // In these statements %[1]s is the list of names, and %[2]d the new version. On
@@ -83,72 +82,65 @@ END`
 // mysqlWritten finds the rows that still have the version.
 const mysqlWritten = "SELECT name, token FROM sqllock_locks FORCE INDEX (PRIMARY) WHERE name IN (%[1]s) AND version = %[2]d LIMIT 1000"
 
-// mysqlBatch is steps of one kind, which write one version.
+// mysqlBatch is steps that write one version.
 type mysqlBatch struct {
 	conn    *sql.Conn
-	steps   []*store.Quick
+	steps   []store.Quick
 	names   string
 	version int64
 }
 
-func (m *mysqlDialect) Quick(ctx context.Context, conn *sql.Conn, steps []store.Quick) error {
-	releases, acquires := mysqlBatchOf(conn, steps, false), mysqlBatchOf(conn, steps, true)
-	release, take := mysqlRelease, m.take
-	if m.compound {
-		release, take = mariadbRelease, mariadbTakeAll
-	}
-	var err error
-	if len(releases.steps) > 0 {
-		err = releases.write(ctx, 1, release, strings.Join(releases.column(mysqlHolder), ","))
-	}
-	if len(acquires.steps) > 0 && err == nil {
-		err = take(ctx, acquires)
-	}
-	return err
-}
-
-func mysqlBatchOf(conn *sql.Conn, steps []store.Quick, acquires bool) mysqlBatch {
-	b := mysqlBatch{conn: conn, version: store.NewVersion()}
-	for i := range steps {
-		if steps[i].Lease > 0 == acquires {
-			b.steps = append(b.steps, &steps[i])
-		}
-	}
-	b.names = strings.Join(b.column(func(s *store.Quick) string { return mysqlText(s.Name) }), ",")
+func newMySQLBatch(conn *sql.Conn, steps []store.Quick) mysqlBatch {
+	b := mysqlBatch{conn: conn, steps: steps, version: store.NewVersion()}
+	b.names = b.list(func(s store.Quick) string { return mysqlText(s.Name) })
 	return b
 }
 
-func mysqlHolder(s *store.Quick) string { return mysqlText(s.Holder) }
+func mysqlHolder(s store.Quick) string { return mysqlText(s.Holder) }
 
-func (b mysqlBatch) column(field func(*store.Quick) string) []string { return column(b.steps, field) }
+func (b mysqlBatch) list(field func(store.Quick) string) string {
+	return strings.Join(column(b.steps, field), ",")
+}
 
 // pick is an expression for the field of the step that is named c.name.
-func (b mysqlBatch) pick(field func(*store.Quick) string) string {
-	values := b.column(field)
+func (b mysqlBatch) pick(field func(store.Quick) string) string {
+	values := column(b.steps, field)
 	if !slices.ContainsFunc(values, func(v string) bool { return v != values[0] }) {
 		return values[0]
 	}
 	return "ELT(FIELD(c.name," + b.names + ")," + strings.Join(values, ",") + ")"
 }
 
-// take starts with what worked last time, since a name that has no row needs
-// other statements than one that has.
-func (m *mysqlDialect) take(ctx context.Context, b mysqlBatch) error {
+func (m *mysqlDialect) Free(ctx context.Context, conn *sql.Conn, steps []store.Quick) error {
+	b, statement := newMySQLBatch(conn, steps), mysqlRelease
+	if m.mariadb {
+		statement = mariadbRelease
+	}
+	return b.write(ctx, 1, statement, b.list(mysqlHolder))
+}
+
+// Take starts with what worked last time, since on MySQL a name that has no
+// row needs other statements than one that has.
+func (m *mysqlDialect) Take(ctx context.Context, conn *sql.Conn, steps []store.Quick) error {
+	b := newMySQLBatch(conn, steps)
+	if m.compound {
+		return b.takeInOneTransaction(ctx)
+	}
 	statement, rowsEach := mysqlRetake, 2
 	if m.expectNew.Load() {
-		created, err := affected(b.conn.ExecContext(ctx, mysqlAddGuards+strings.Join(b.column(func(s *store.Quick) string {
+		created, err := affected(conn.ExecContext(ctx, mysqlAddGuards+b.list(func(s store.Quick) string {
 			return "(" + mysqlText(s.Name) + ",0," + mysqlHolder(s) + ",UTC_TIMESTAMP(6))"
-		}), ",")))
+		})))
 		if err != nil {
 			return err
 		}
-		if m.expectNew.Store(2*created > len(b.steps)); created > 0 {
+		if m.expectNew.Store(2*created > len(steps)); created > 0 {
 			statement, rowsEach = mysqlCreate, 1
 		}
 	}
 	return b.write(ctx, rowsEach, statement, b.pick(mysqlHolder),
-		b.pick(func(s *store.Quick) string { return mysqlText(s.Owner) }),
-		b.pick(func(s *store.Quick) string { return mysqlNumber(s.Lease) }))
+		b.pick(func(s store.Quick) string { return mysqlText(s.Owner) }),
+		b.pick(func(s store.Quick) string { return mysqlNumber(s.Lease) }))
 }
 
 // write runs a statement that changes rowsEach rows for each step that it makes.
@@ -162,37 +154,27 @@ func (b mysqlBatch) write(ctx context.Context, rowsEach int, statement string, a
 		return err
 	}
 	if token, _ := result.LastInsertId(); changed == rowsEach*len(b.steps) && (token > 0 || b.steps[0].Lease == 0) {
-		for _, s := range b.steps {
-			s.Made, s.Token = true, token
+		for i := range b.steps {
+			b.steps[i].Made, b.steps[i].Token = true, token
 		}
 		return nil
 	}
-	made, err := b.read(ctx, fmt.Sprintf(mysqlWritten, b.names, b.version))
+	err = each(ctx, b.conn, fmt.Sprintf(mysqlWritten, b.names, b.version), nil, markMade(b.steps))
 	for _, s := range b.steps {
-		s.Unsure = !s.Made && made*rowsEach < changed // someone has written its row since, perhaps
+		if s.Made {
+			changed -= rowsEach
+		}
+	}
+	for i := range b.steps { // someone may have written its row since
+		b.steps[i].Unsure = changed > 0
 	}
 	return err
 }
 
-// read marks the steps whose name and token a query returns.
-func (b mysqlBatch) read(ctx context.Context, query string) (made int, err error) {
-	err = each(ctx, b.conn, query, nil, func(row driver.Row) error {
-		var name string
-		var token int64
-		err := row.Scan(&name, &token)
-		if i, ok := slices.BinarySearchFunc(b.steps, name, func(s *store.Quick, name string) int { return strings.Compare(s.Name, name) }); ok && err == nil {
-			b.steps[i].Made, b.steps[i].Token = true, token
-			made++
-		}
-		return err
-	})
-	return made, err
-}
-
-func mariadbTakeAll(ctx context.Context, b mysqlBatch) error {
-	_, err := b.read(ctx, fmt.Sprintf(mariadbTake, b.names, b.version, strings.Join(b.column(func(s *store.Quick) string {
+func (b mysqlBatch) takeInOneTransaction(ctx context.Context) error {
+	err := each(ctx, b.conn, fmt.Sprintf(mariadbTake, b.names, b.version, b.list(func(s store.Quick) string {
 		return fmt.Sprintf("(%s,%d,%s,%s,clock,t,t + INTERVAL %d MICROSECOND)", mysqlText(s.Name), b.version, mysqlHolder(s), mysqlText(s.Owner), s.Lease)
-	}), ",")))
+	})), nil, markMade(b.steps))
 	switch kind, _ := classify(err); {
 	case kind == conflict:
 		return nil

@@ -46,61 +46,6 @@ func (p *postgres) Read(ctx context.Context, conn *sql.Conn, names []string) ([]
 		LEFT JOIN LATERAL (SELECT * FROM sqllock_locks WHERE name = wanted.name LIMIT 1) l ON true`, names)
 }
 
-// pgQuick locks each row FOR UPDATE, so a grant never passes an open guard, and
-// rechecks the condition on the row's newest version. The token is drawn under
-// that lock. A release has a lease of zero, and leaves the token alone.
-const pgQuick = `
-WITH step AS (
-	SELECT * FROM unnest($3::text[], $4::text[], $5::text[], $6::bigint[]) AS step (name, holder, owner, lease)
-	WHERE ` + pgWriteSettings + `
-), tried AS MATERIALIZED (
-	SELECT step.*, (
-		SELECT l.ctid FROM sqllock_locks l
-		WHERE l.name = step.name AND CASE WHEN step.lease = 0
-			THEN l.holder = step.holder AND l.expires_at > statement_timestamp()
-			ELSE l.state IS NULL AND (l.holder IS NULL OR l.expires_at <= statement_timestamp()) END
-		FOR UPDATE SKIP LOCKED
-	) AS locked FROM step
-), updated AS (
-	UPDATE sqllock_locks l SET
-		version = $2::bigint,
-		holder = CASE WHEN t.lease > 0 THEN t.holder END,
-		owner = CASE WHEN t.lease > 0 THEN t.owner ELSE l.owner END,
-		token = CASE WHEN t.lease > 0 THEN greatest(l.token + 1, (date_part('epoch', clock_timestamp()) * 1000000)::bigint) ELSE l.token END,
-		acquired_at = CASE WHEN t.lease > 0 THEN statement_timestamp() ELSE l.acquired_at END,
-		expires_at = statement_timestamp() + t.lease * interval '1 microsecond'
-	FROM tried t WHERE l.ctid = t.locked
-	RETURNING l.name, l.token, CASE WHEN l.state #>> '{waiters,0,id}' IS NOT NULL THEN pg_notify('sqllock', l.state #>> '{waiters,0,id}') END
-), inserted AS (
-	INSERT INTO sqllock_locks (name, version, holder, owner, token, acquired_at, expires_at)
-	SELECT t.name, $2::bigint, t.holder, t.owner, (date_part('epoch', clock_timestamp()) * 1000000)::bigint,
-		statement_timestamp(), statement_timestamp() + t.lease * interval '1 microsecond'
-	FROM tried t
-	WHERE t.lease > 0 AND t.locked IS NULL AND (SELECT true FROM sqllock_locks l WHERE l.name = t.name) IS NULL
-	ON CONFLICT DO NOTHING
-	RETURNING name, token
-)
-SELECT name, token FROM updated UNION ALL SELECT name, token FROM inserted`
-
-func (p *postgres) Quick(ctx context.Context, conn *sql.Conn, steps []store.Quick) error {
-	names := column(steps, func(s store.Quick) string { return s.Name })
-	var (
-		name  string
-		token int64
-	)
-	return p.each(ctx, conn, func(row driver.Row) error {
-		err := row.Scan(&name, &token)
-		if i, ok := slices.BinarySearch(names, name); ok && err == nil {
-			steps[i].Made, steps[i].Token = true, token
-		}
-		return err
-	}, pgQuick,
-		flag(slices.ContainsFunc(steps, func(s store.Quick) bool { return s.Lease > 0 })), store.NewVersion(), names,
-		column(steps, func(s store.Quick) string { return s.Holder }),
-		column(steps, func(s store.Quick) string { return s.Owner }),
-		column(steps, func(s store.Quick) int64 { return s.Lease }))
-}
-
 // pgSwap writes a row only if it has locked that row at the expected version,
 // and has locked what the change fences. old is -1 for an insert.
 const pgSwap = `

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
@@ -97,4 +99,17 @@ func oldVersion(c store.Change) int64 {
 		return -1
 	}
 	return c.Old
+}
+
+// markMade reads rows of the name and token of a step that was made.
+func markMade(steps []store.Quick) func(driver.Row) error {
+	var name string
+	var token int64
+	return func(row driver.Row) error {
+		err := row.Scan(&name, &token)
+		if i, ok := slices.BinarySearchFunc(steps, name, func(s store.Quick, name string) int { return strings.Compare(s.Name, name) }); ok && err == nil {
+			steps[i].Made, steps[i].Token = true, token
+		}
+		return err
+	}
 }

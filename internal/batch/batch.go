@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // Call is one caller's item in a batch.
@@ -20,7 +21,12 @@ type Call[T any] struct {
 	ctx  context.Context
 	done chan struct{}
 	err  error
+	// awake, if set, is told when a caller that was waiting has resumed. A caller
+	// that leaves first sets it to gone.
+	awake atomic.Pointer[sync.WaitGroup]
 }
+
+var gone = new(sync.WaitGroup)
 
 // Abandoned reports whether the caller has stopped waiting for the result.
 func (c *Call[T]) Abandoned() bool { return c.ctx.Err() != nil }
@@ -45,6 +51,10 @@ func (c *Call[T]) Wait() error {
 // Coalescer runs batches on a fixed number of lanes. A key always takes the
 // same lane, so calls with one key run in the order of their arrival.
 type Coalescer[T any] struct {
+	// Kind, if set before the first call, keeps two kinds of item in separate
+	// batches. Callers that alternate between them then fall into step.
+	Kind func(T) bool
+
 	run   func([]*Call[T])
 	size  int
 	seed  maphash.Seed
@@ -67,7 +77,14 @@ func New[T any](lanes, size int, run func([]*Call[T])) *Coalescer[T] {
 
 // Do queues the item and waits for it; see [Call.Wait].
 func (c *Coalescer[T]) Do(ctx context.Context, key string, item T) error {
-	return c.Start(ctx, key, item).Wait()
+	call := newCall(ctx, key, item)
+	call.awake.Store(nil)
+	c.enqueue(c.lane(key), call)
+	err := call.Wait()
+	if awake := call.awake.Swap(gone); awake != nil {
+		awake.Done()
+	}
+	return err
 }
 
 // Start queues the item. It is dropped if ctx ends before its batch starts.
@@ -94,7 +111,9 @@ func (c *Coalescer[T]) StartAll(ctx context.Context, items []T, key func(T) stri
 }
 
 func newCall[T any](ctx context.Context, key string, item T) *Call[T] {
-	return &Call[T]{Key: key, Item: item, ctx: ctx, done: make(chan struct{})}
+	call := &Call[T]{Key: key, Item: item, ctx: ctx, done: make(chan struct{})}
+	call.awake.Store(gone) // only Do is sure to be waiting
+	return call
 }
 
 func (c *Coalescer[T]) lane(key string) *lane[T] {
@@ -112,38 +131,62 @@ func (c *Coalescer[T]) enqueue(l *lane[T], calls ...*Call[T]) {
 }
 
 func (c *Coalescer[T]) drain(l *lane[T]) {
+	var awake sync.WaitGroup
 	for {
-		calls := l.take(c.size)
+		calls := l.take(c.size, c.Kind)
 		if len(calls) == 0 {
 			return
 		}
 		slices.SortStableFunc(calls, func(a, b *Call[T]) int { return strings.Compare(a.Key, b.Key) })
 		c.run(calls)
+		expected := l.length() + len(calls)
 		for _, call := range calls {
+			if awake.Add(1); !call.awake.CompareAndSwap(nil, &awake) {
+				awake.Done()
+			}
 			close(call.done)
 		}
 		// Let the callers just woken queue their next call. Otherwise the first
 		// of them would travel alone while the rest wait a whole round trip.
-		runtime.Gosched()
+		awake.Wait()
+		for range min(2*(len(calls)-1), maxYields) {
+			if runtime.Gosched(); l.length() >= expected {
+				break
+			}
+		}
 	}
 }
 
+// maxYields is worth some microseconds on an idle machine.
+const maxYields = 64
+
+func (l *lane[T]) length() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.queue)
+}
+
 // take returns the next batch, or marks the lane as stopped if there is none.
-func (l *lane[T]) take(size int) []*Call[T] {
+func (l *lane[T]) take(size int, kind func(T) bool) []*Call[T] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	calls := make([]*Call[T], 0, min(size, len(l.queue)))
-	for len(l.queue) > 0 && len(calls) < size {
+	var passed []*Call[T] // of the other kind, or behind such a call with their key
+	for len(l.queue) > 0 && len(calls) < size && len(passed) < size {
 		call := l.queue[0]
 		l.queue[0], l.queue = nil, l.queue[1:]
-		if call.err = call.ctx.Err(); call.err != nil {
+		switch call.err = call.ctx.Err(); {
+		case call.err != nil:
 			close(call.done)
-			continue
+		case kind != nil && len(calls) > 0 && kind(call.Item) != kind(calls[0].Item),
+			slices.ContainsFunc(passed, func(p *Call[T]) bool { return p.Key == call.Key }):
+			passed = append(passed, call)
+		default:
+			calls = append(calls, call)
 		}
-		calls = append(calls, call)
 	}
-	if len(l.queue) == 0 {
-		l.queue = nil
+	if len(passed) > 0 || len(l.queue) == 0 {
+		l.queue = append(passed, l.queue...)
 	}
 	l.running = len(calls) > 0
 	return calls

@@ -43,3 +43,23 @@ func TestCallsThatArriveInFlightTravelTogether(t *testing.T) {
 		}
 	})
 }
+
+func TestKindsTravelApartAndKeysKeepTheirOrder(t *testing.T) {
+	var batches [][]string
+	c := New(1, 10, func(calls []*Call[string]) {
+		var items []string
+		for _, call := range calls {
+			items = append(items, call.Item)
+		}
+		batches = append(batches, items)
+	})
+	c.Kind = func(item string) bool { return item[1] == '-' }
+	for _, call := range c.StartAll(t.Context(), []string{"a+", "b-", "b+", "c+", "d-"}, func(item string) string { return item[:1] }) {
+		if err := call.Wait(); err != nil {
+			t.Error(err)
+		}
+	}
+	if want := [][]string{{"a+", "c+"}, {"b-", "d-"}, {"b+"}}; !reflect.DeepEqual(batches, want) {
+		t.Errorf("got batches %v, want %v", batches, want)
+	}
+}

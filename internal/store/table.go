@@ -80,7 +80,7 @@ type Table interface {
 // Quick is an exclusive acquire or release that needs no read beforehand.
 type Quick struct {
 	Name, Holder, Owner string
-	Lease               Micros // zero for a release
+	Lease               Micros
 
 	// The rest is the outcome.
 	Made   bool
@@ -88,12 +88,14 @@ type Quick struct {
 	Unsure bool  // it may have been made, though Made is false
 }
 
-// Shortcut is a Table that can make the commonest two steps without a read.
+// Shortcut is a Table that can make the commonest two steps without a read. It
+// may pass over any step.
 type Shortcut interface {
-	// Quick grants each name that is free and has no State, with a fence, and
-	// releases each that its Holder still holds, waking the first waiter if the
-	// server can. It may pass over any step.
-	Quick(ctx context.Context, conn *sql.Conn, steps []Quick) error
+	// Take grants each name that is free and has no State, with a fence.
+	Take(ctx context.Context, conn *sql.Conn, steps []Quick) error
+	// Free releases each name that its Holder still holds, and wakes the first
+	// waiter if the server can.
+	Free(ctx context.Context, conn *sql.Conn, steps []Quick) error
 }
 
 // Listener is a Table that can deliver Change.Wake.

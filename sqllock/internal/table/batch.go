@@ -98,7 +98,11 @@ func takeShortcut(ctx context.Context, conn *sql.Conn, d store.Shortcut, steps [
 	if len(tried) == 0 {
 		return steps, nil
 	}
-	err := d.Quick(ctx, conn, quick)
+	shortcut := d.Take
+	if tried[0].release { // as all of its batch are
+		shortcut = d.Free
+	}
+	err := shortcut(ctx, conn, quick)
 	for i, s := range tried {
 		if s.doubt = s.doubt || err != nil || quick[i].Unsure; err == nil {
 			s.err, s.quick = nil, quick[i]

@@ -22,6 +22,7 @@ type step struct {
 	name     string
 	lease    time.Duration // the measure of its patience
 	deadline time.Time     // if set, its batch is given up then
+	release  bool          // releases travel apart: they have cheaper statements
 	eager    bool          // it tries again at once after a lost race
 	yields   bool          // it only wants a place in the queue, and backs off far
 	giveUp   time.Duration // how long it bears with a row that stays locked

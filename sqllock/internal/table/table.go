@@ -56,6 +56,7 @@ func For(db *sql.DB) *Table {
 func newTable(db *sql.DB) *Table {
 	t := &Table{db: db, pool: newPool(db), tickets: map[string]*ticket{}, waiting: map[string]func(){}}
 	t.work = batch.New(2, 500, t.runBatch)
+	t.work.Kind = func(s *step) bool { return s.release }
 	t.renewals = batch.New(1, driver.MaxRenewals, t.runBatch)
 	return t
 }
@@ -156,7 +157,7 @@ func (t *Table) Renew(ctx context.Context, grants []driver.Grant) []error {
 // Release implements driver.Driver.
 func (t *Table) Release(ctx context.Context, g driver.Grant) error {
 	defer t.dismiss(g.ID)
-	s := &step{name: g.Name, lease: g.Lease, eager: true, giveUp: 2 * time.Second}
+	s := &step{name: g.Name, lease: g.Lease, release: true, eager: true, giveUp: 2 * time.Second}
 	held := false
 	s.apply = func(n *queue.Name) error {
 		// An earlier write of this step may have been made without its knowing.
