@@ -65,6 +65,6 @@ func (s sqlite) Diagnose(ctx context.Context, conn *sql.Conn) ([]finding.Finding
 	err := s.each(ctx, conn, func(row driver.Row) error { return row.Scan(&synchronous) }, "PRAGMA synchronous")
 	return []finding.Finding{
 		finding.New(finding.OK, "version", "SQLite %s, which locks on this host only", s.version),
-		judge("durability", synchronous > 0, "a grant is written before it is returned", finding.Warn, "synchronous is off, so a crash of the host can corrupt the file"),
+		judge("durability", synchronous >= 2, "a grant is flushed before it is returned", finding.Warn, "a power cut can lose a tick; set synchronous to FULL"),
 	}, err
 }

@@ -58,7 +58,7 @@ WHERE @@autocommit AND name IN (%[1]s) AND holder IN (%[3]s) AND expires_at > UT
 const mariadbTake = `BEGIN NOT ATOMIC
 DECLARE t DATETIME(6) DEFAULT UTC_TIMESTAMP(6);
 DECLARE clock BIGINT DEFAULT ` + mysqlClock + `;
-DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; RESIGNAL; END;
+DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
 IF @@autocommit THEN
 	START TRANSACTION;
 	SET STATEMENT innodb_lock_wait_timeout = 0 FOR
@@ -74,7 +74,7 @@ IF @@autocommit THEN
 	INSERT INTO sqllock_guards (name, place, holder, written_at)
 	SELECT l.name, 0, l.holder, t FROM sqllock_locks l FORCE INDEX (PRIMARY) WHERE l.name IN (%[1]s) AND l.version = %[2]d
 	ON DUPLICATE KEY UPDATE holder = VALUES(holder), written_at = t;
-	COMMIT;
+	` + mysqlCommit + `;
 	` + mysqlWritten + `;
 END IF;
 END`

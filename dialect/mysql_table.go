@@ -31,6 +31,7 @@ func (m *mysqlDialect) readRows(ctx context.Context, conn *sql.Conn, rest string
 	result := lockRows{now: -1}
 	err := each(ctx, conn, "SELECT "+mysqlLockColumns+rest, nil, result.scan)
 	if err == nil && result.now == 0 {
+		store.Discard(conn) // with the transaction that our statements have opened
 		err = errAutocommit
 	}
 	return result.rows, result.now, err

@@ -51,14 +51,14 @@ func (*postgres) Name() string { return "postgres" }
 // Interrupt is for lib/pq, which only asks the server to cancel, and then waits
 // for an answer. Its Close may run beside a statement, and ends that wait.
 func (p *postgres) Interrupt(ctx context.Context, conn *sql.Conn) (stop func() bool) {
-	stop = func() bool { return true }
+	disarm := func() bool { return true }
 	if !p.pgx {
 		_ = conn.Raw(func(raw any) error {
-			stop = context.AfterFunc(ctx, func() { _ = raw.(sqldriver.Conn).Close() })
+			disarm = context.AfterFunc(ctx, func() { _ = raw.(sqldriver.Conn).Close() })
 			return nil
 		})
 	}
-	return stop
+	return func() bool { return disarm() && ctx.Err() == nil }
 }
 
 // bind readies a statement for the driver. Each argument is a string, an int64

@@ -93,7 +93,7 @@ func (m *mysqlDialect) SetSchemaVersion(ctx context.Context, conn *sql.Conn, ver
 	if err := writeVersion(ctx, conn, version, dirty); err != nil {
 		return err
 	}
-	return execAll(ctx, conn, "COMMIT")
+	return execAll(ctx, conn, mysqlCommit)
 }
 
 // LockSchema takes the file's write lock, for one transaction of all migrations.

@@ -71,10 +71,6 @@ func (s sqlite) Swap(ctx context.Context, conn *sql.Conn, changes []store.Change
 	}
 	made := names{}
 	err := s.each(ctx, conn, made.scan, sqliteSwap, asJSON(column(changes, func(c store.Change) change { return change{c.Row, oldVersion(c)} })))
-	if kind, _ := classify(err); kind == conflict {
-		// The file is locked: what a skipped row is on the other servers.
-		return make([]bool, len(changes)), nil
-	}
 	return made.of(changes), err
 }
 

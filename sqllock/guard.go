@@ -12,7 +12,8 @@ import (
 // Guard ties tx to the lock: once Guard has returned nil, no later holder that
 // conflicts with this one starts until tx has ended, however long the process
 // is paused. tx must be on the lock's database, and begun after the lock was
-// acquired. After any error, roll back at once.
+// acquired. After any error, roll back at once. Rolling back to a savepoint
+// from before the call undoes it.
 //
 // It returns [ErrLost] if the lock is no longer held, and then also matches
 // [ErrReleased] if that is why. On SQLite an open guard holds up renewal, so

@@ -64,7 +64,7 @@ func (h *hold) onTimer() {
 	expired := false
 	switch {
 	case h.gone:
-	case h.lost == nil: // renewed since the timer was set
+	case h.lost == nil: // renewed just as the timer fired
 		h.timer.Reset(h.left())
 	case age(h.sent) < h.grant.Lease:
 		h.timer.Reset(h.grant.Lease - age(h.sent))

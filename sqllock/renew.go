@@ -149,6 +149,7 @@ func (c *cohort) record(h *hold, sent time.Time, err error) {
 		h.failure, h.due = nil, sent.Add(c.lease/3)
 		if !h.grant.Fixed {
 			h.sent = sent
+			h.timer.Reset(h.left())
 		}
 	case errors.Is(err, ErrLost):
 		h.lose(err)

@@ -40,6 +40,8 @@ type Ask struct {
 // stands in the way.
 func (n *Name) Acquire(a Ask) (g driver.Grant, guarded bool, err error) {
 	if h := n.holder(a.ID); h != nil {
+		// The first token was never handed out, and may rest on an old clock reading.
+		h.Token = n.drawToken()
 		n.extend(h, a.Lease)
 		return n.grant(a, *h), false, nil
 	}
@@ -83,11 +85,16 @@ func (n *Name) Acquire(a Ask) (g driver.Grant, guarded bool, err error) {
 	if queued {
 		n.waiters = slices.Delete(n.waiters, at, at+1)
 	}
-	n.row.Token, n.row.Owner, n.row.AcquiredAt = max(n.row.Token+1, n.now), a.Owner, n.now
-	h := Holder{ID: a.ID, Owner: a.Owner, Token: n.row.Token, Acquired: n.now, Place: place}
+	n.row.Owner, n.row.AcquiredAt = a.Owner, n.now
+	h := Holder{ID: a.ID, Owner: a.Owner, Token: n.drawToken(), Acquired: n.now, Place: place}
 	n.extend(&h, a.Lease)
 	n.holders = append(n.holders, h)
 	return n.grant(a, h), false, nil
+}
+
+func (n *Name) drawToken() int64 {
+	n.row.Token = max(n.row.Token+1, n.now)
+	return n.row.Token
 }
 
 // admits is the rule: whether a request can be granted without overtaking, or

@@ -79,3 +79,15 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+// A write that was long on its way can store a token from before a reaped row's.
+func TestRepeatedAcquireDrawsANewToken(t *testing.T) {
+	n, err := queue.Load(store.Row{Name: "n", Holder: "a", Token: 100, ExpiresAt: 9000}, 5000)
+	if err != nil {
+		t.Fatal(err)
+	}
+	g, _, err := n.Acquire(queue.Ask{Request: driver.Request{Name: "n", ID: "a", Lease: time.Second}})
+	if change, _ := n.Change(); err != nil || g.Token != 5000 || change.Row.Token != 5000 {
+		t.Errorf("got token %d, stored as %d, and %v", g.Token, change.Row.Token, err)
+	}
+}

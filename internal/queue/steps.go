@@ -31,14 +31,19 @@ func (n *Name) Renew(g driver.Grant) error {
 // Release removes id from the holders or the waiters, and reports whether it
 // held the name. It needs no fence: the next grant has one.
 func (n *Name) Release(id string) (held bool) {
-	before := len(n.holders) + len(n.waiters)
 	held = n.holder(id) != nil
-	n.holders = slices.DeleteFunc(n.holders, func(h Holder) bool { return h.ID == id })
-	n.waiters = slices.DeleteFunc(n.waiters, func(w waiter) bool { return w.ID == id })
+	n.Remove(func(other string) bool { return other == id })
+	return held
+}
+
+// Remove releases every id that matches.
+func (n *Name) Remove(match func(id string) bool) {
+	before := len(n.holders) + len(n.waiters)
+	n.holders = slices.DeleteFunc(n.holders, func(h Holder) bool { return match(h.ID) })
+	n.waiters = slices.DeleteFunc(n.waiters, func(w waiter) bool { return match(w.ID) })
 	if len(n.holders)+len(n.waiters) < before {
 		n.write(false)
 	}
-	return held
 }
 
 // Holders returns the ids of the present holders.

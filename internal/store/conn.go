@@ -35,11 +35,12 @@ func Discard(conn *sql.Conn) {
 	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn })
 }
 
-// Interrupter is a Dialect whose SQL driver may go on waiting for a silent
-// server after a statement's context has ended.
+// Interrupter is a Dialect whose SQL driver may go on waiting after a
+// statement's context has ended. An answer that comes then does not count: a
+// cancelled wait for a synchronous standby is reported as a commit.
 type Interrupter interface {
 	// Interrupt closes conn under its statement if ctx ends before stop is
-	// called. If stop reports false, that has happened.
+	// called. stop reports false if ctx has ended.
 	Interrupt(ctx context.Context, conn *sql.Conn) (stop func() bool)
 }
 

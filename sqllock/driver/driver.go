@@ -33,8 +33,9 @@ type Driver interface {
 	Renew(ctx context.Context, grants []Grant) []error
 
 	// Release removes whatever g.ID has in the store: a grant, a place in the
-	// queue, or the effect of an Acquire that failed or was abandoned, which
-	// must not take effect after it. g.Token is zero in the last two cases.
+	// queue, or the effect of an Acquire that failed or was abandoned. g.Token
+	// is zero in the last two cases. Only a request that the network delivers
+	// late may still take effect afterwards, and then for one lease.
 	//
 	// The Locker calls it for every ID, even a lost one, unless the only
 	// Acquire returned [ErrNotSent], or a Busy with no Request.Wake. It calls
@@ -73,7 +74,7 @@ func (r Request) Grant(token int64) Grant {
 // Grant is one holder's claim on a name.
 type Grant struct {
 	Name  string
-	ID    string
+	ID    string        // that of the request, to which the driver may add
 	Token int64         // above zero, and above that of every earlier grant of Name
 	Lease time.Duration // as granted, which a server may round
 	Fixed bool

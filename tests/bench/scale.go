@@ -25,6 +25,10 @@ var quiet = reaper.WithLogger(slog.New(slog.DiscardHandler))
 
 func init() {
 	experiments["big"] = func(l *lab) { l.each(sqlServers, bigTables) }
+	experiments["reap"] = func(l *lab) {
+		header("One sweep of a million crashed holders, beside 4 goroutines", "Server", "Deleted", "Took", "Peak growth of the heap", "Pairs/s", "Worst p99 of a round")
+		l.each(sqlServers, reap)
+	}
 	experiments["held"] = func(l *lab) {
 		header("Locks held for a default lease of 30 s", "Server", "Locks", "Connections", "Goroutines", "Bytes a lock", "Locks a statement", "Lost")
 		l.each(sqlServers, func(l *lab, s targets.Store) {
@@ -37,20 +41,23 @@ func init() {
 }
 
 // bigTables grows each table under a client that has planned its statements on
-// the empty one. It then reaps the largest while the client works.
+// the empty one.
 func bigTables(l *lab, empty targets.Store) {
 	contenders := []contender{l.ours("empty", sqllock.Table(l.connect(empty).DB))}
-	var s targets.Store
 	for _, rows := range []int{100_000, 1_000_000} {
-		s = l.store(empty.Target)
+		s := l.store(empty.Target)
 		c := l.ours(fmt.Sprint(rows, " rows"), sqllock.Table(l.connect(s).DB))
 		l.measure(c, workload{workers: crowd}, "early", 0)
 		check(s.Seed("n", rows))
 		contenders = append(contenders, c)
 	}
-	l.compare(s.Name, workload{workers: crowd}, contenders...)
-	l.compare(s.Name, workload{workers: crowd, fresh: true}, contenders...)
+	l.compare(empty.Name, workload{workers: crowd}, contenders...)
+	l.compare(empty.Name, workload{workers: crowd, fresh: true}, contenders...)
+}
 
+func reap(l *lab, s targets.Store) {
+	check(s.Seed("n", 1_000_000))
+	ours := l.ours("", sqllock.Table(l.connect(s).DB))
 	before, swept := heap(), make(chan reaper.Result, 1)
 	sweeper := reaper.New(l.connect(s).DB, quiet)
 	go func() { swept <- must(sweeper.Sweep(l.ctx)) }()
@@ -60,12 +67,11 @@ func bigTables(l *lab, empty targets.Store) {
 		rates   []float64
 	)
 	for len(swept) == 0 {
-		rate, took := l.measure(contenders[2], workload{workers: 4}, "n", 0)
+		rate, took := l.measure(ours, workload{workers: 4}, "n", 0)
 		rates, slowest, peak = append(rates, rate), max(slowest, quantile(took, 0.99)), max(peak, heap()-before)
 	}
 	result := <-swept
-	header(s.Name+": one sweep of a million crashed holders, beside 4 goroutines", "Deleted", "Took", "Peak growth of the heap", "Pairs/s", "Worst p99 of a round")
-	fmt.Printf("| %d | %.0f s | %.1f MB | %.0f | %s |\n", result.Deleted, result.Duration.Seconds(), float64(peak)/1e6, quantile(rates, 0.5), ms(slowest))
+	fmt.Printf("| %s | %d | %.0f s | %.1f MB | %.0f | %s |\n", s.Name, result.Deleted, result.Duration.Seconds(), float64(peak)/1e6, quantile(rates, 0.5), ms(slowest))
 }
 
 func heap() int64 {

@@ -17,7 +17,7 @@ const (
 	guardHolds  rule = "no guarded write commits after a later grant"
 	addsUp      rule = "the guarded balance adds up"
 	ticksOnce   rule = "no tick is recorded twice"
-	toldInTime  rule = "a holder whose session has ended is told within its lease"
+	toldInTime  rule = "a holder that was forced out, or whose session has ended, is told within its lease"
 	knownErrors rule = "every error is of a documented kind"
 )
 
@@ -33,8 +33,9 @@ func (v violations) note(r rule, format string, args ...any) {
 // hold is a grant, with all that its holder said about it.
 type hold struct {
 	event
-	until time.Duration // it believed from At to here; never, if this is before At
-	seen  int64         // the balance that it read, or -1
+	until   time.Duration // it believed from At to here; never, if this is before At
+	guarded time.Duration // likewise for its guard, which nothing excuses
+	seen    int64         // the balance that it read, or -1
 }
 
 func (h *hold) String() string {
@@ -60,6 +61,8 @@ func verify(events []event, inSessions bool) violations {
 			byName[e.Name] = append(byName[e.Name], byID[key])
 		case believes:
 			byID[key].until = e.At
+		case guarding:
+			byID[key].guarded = e.At
 		case saw:
 			byID[key].seen = e.Balance
 		case wrote:
@@ -80,6 +83,7 @@ func verify(events []event, inSessions bool) violations {
 	for name, holds := range byName {
 		for _, h := range holds {
 			v.excuse(h, excuses)
+			h.until = max(h.until, h.guarded)
 		}
 		v.exclusion(holds)
 		v.tokens(holds)
@@ -93,18 +97,15 @@ func (v violations) excuse(h *hold, excuses []event) {
 	told := h.until
 	for _, e := range excuses {
 		concerned := e.Kind == forced && e.Name == h.Name || e.Kind == severed && (e.Client == 0 || e.Client == h.Client)
-		if !concerned || h.From > e.At || told < e.From {
+		if !concerned || h.From > e.At || h.At > e.At+lease || told < e.From {
 			continue
 		}
-		if e.Kind == severed && e.Note == all && h.At < e.From && told > e.At+lease {
-			v.note(toldInTime, "%v, severed at %d", h, e.At)
+		if e.Certain && h.At < e.From && told > e.At+lease {
+			v.note(toldInTime, "%v, %s at %d", h, e.Kind, e.At)
 		}
 		h.until = min(h.until, e.From)
 	}
 }
-
-// all marks a severed event that spared none of a client's connections.
-const all = "all"
 
 func (v violations) exclusion(holds []*hold) {
 	slices.SortFunc(holds, func(a, b *hold) int { return cmp.Compare(a.At, b.At) })

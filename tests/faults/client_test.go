@@ -206,17 +206,26 @@ func (c *client) hold(ctx context.Context, random *rand.Rand, name string, m mod
 			break
 		}
 	}
-	if m == exclusive && balance >= 0 {
-		c.pay(lock, random, balance+1, d/4)
+	if balance >= 0 || m == permit {
+		c.transact(lock, random, d/4, func(ctx context.Context, tx *sql.Tx) error {
+			if m == exclusive {
+				return pay(ctx, tx, lock, balance+1)
+			}
+			at := now()
+			_, err := tx.ExecContext(ctx, "SELECT 1")
+			if err == nil {
+				c.say(event{Kind: guarding, Grant: grant, At: at})
+			}
+			return err
+		})
 		holds()
 	}
 	return lock.Release(ctx)
 }
 
-// pay writes as the most careless caller would, who relies on the guard alone:
-// it dawdles with its transaction open, and sometimes releases before it
-// commits. What became of the write is read from the ledger afterwards.
-func (c *client) pay(lock *sqllock.Lock, random *rand.Rand, balance int64, dawdle time.Duration) {
+// transact works as the most careless caller would, who relies on the guard
+// alone: it dawdles with its transaction open, and sometimes releases first.
+func (c *client) transact(lock *sqllock.Lock, random *rand.Rand, dawdle time.Duration, work func(context.Context, *sql.Tx) error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 4*lease)
 	defer cancel()
 	tx, err := c.db.BeginTx(ctx, nil)
@@ -233,10 +242,15 @@ func (c *client) pay(lock *sqllock.Lock, random *rand.Rand, balance int64, dawdl
 		}
 		time.Sleep(dawdle)
 	}
-	if _, err = tx.ExecContext(ctx, fmt.Sprintf("UPDATE accounts SET balance = %d WHERE name = '%s'", balance, lock.Name())); err == nil {
+	if work(ctx, tx) == nil {
+		_ = tx.Commit() // the ledger says afterwards what became of it
+	}
+}
+
+func pay(ctx context.Context, tx *sql.Tx, lock *sqllock.Lock, balance int64) error {
+	_, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE accounts SET balance = %d WHERE name = '%s'", balance, lock.Name()))
+	if err == nil {
 		_, err = tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO ledger VALUES ('%s', %d, %d)", lock.Name(), lock.Token(), balance))
 	}
-	if err == nil {
-		_ = tx.Commit()
-	}
+	return err
 }

@@ -25,7 +25,7 @@ var defects = map[string]struct {
 	"release checks no holder": {func(d tableDriver) driver.Driver { return releasesAnyone{d} }, []rule{oneHolder}},
 	"early expiry":             {func(d tableDriver) driver.Driver { return expiresEarly{d} }, []rule{oneHolder}},
 	"repeated token":           {func(d tableDriver) driver.Driver { return repeatsTokens{d} }, []rule{tokensRise}},
-	"guard does nothing":       {func(d tableDriver) driver.Driver { return guardsNothing{d} }, []rule{guardHolds, addsUp}},
+	"guard does nothing":       {func(d tableDriver) driver.Driver { return guardsNothing{d} }, []rule{guardHolds, addsUp, oneHolder}},
 	"one permit too many":      {func(d tableDriver) driver.Driver { return oneTooMany{d} }, []rule{withinLimit}},
 	"ticks are forgotten":      {func(d tableDriver) driver.Driver { return forgetsTicks{d} }, []rule{ticksOnce}},
 }
@@ -90,7 +90,7 @@ func TestCheckerExcusesOnlyWhatIsDocumented(t *testing.T) {
 			excuse,
 		}
 	}
-	reset := event{Kind: severed, Client: 1, From: 4, At: 5, Note: all}
+	reset := event{Kind: severed, Client: 1, From: 4, At: 5, Certain: true}
 	for name, c := range map[string]struct {
 		events     []event
 		inSessions bool

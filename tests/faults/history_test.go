@@ -24,6 +24,7 @@ type kind string
 const (
 	granted  kind = "granted"  // Acquire was called at From, and had returned at At
 	believes kind = "believes" // the grant's Err was nil after At
+	guarding kind = "guarding" // a transaction that it had guarded was still open after At
 	saw      kind = "saw"      // after its grant, the holder read Balance
 	wrote    kind = "wrote"    // the ledger has a guarded write of Balance under Token
 	ticked   kind = "ticked"   // Once ran and recorded the tick Token
@@ -56,6 +57,7 @@ type event struct {
 	From    time.Duration `json:",omitzero"`
 	At      time.Duration `json:",omitzero"`
 	Note    string        `json:",omitzero"`
+	Certain bool          `json:",omitzero"` // a forced or severed event spared nothing that it could hit
 }
 
 // history is the events of a run. Those of one client are in order.

@@ -38,7 +38,7 @@ var clientFaults = []fault{
 		for _, p := range some(random, s.proxies) {
 			p.Reset()
 		}
-		r.add(event{Kind: severed, Client: s.client, From: from, At: now(), Note: all})
+		r.add(event{Kind: severed, Client: s.client, From: from, At: now(), Certain: true})
 	}},
 	{"black hole", networked, func(_ *run, s *seat, random *rand.Rand) {
 		for _, p := range some(random, s.proxies) {
@@ -87,7 +87,7 @@ var siteFaults = []fault{
 		defer cancel()
 		e := event{Kind: forced, Name: pick(random, slowNames), From: now()}
 		err := r.admin.ForceRelease(ctx, e.Name)
-		if e.At = now(); err != nil {
+		if e.At, e.Certain = now(), err == nil; err != nil {
 			e.At += lease // it may be on its way yet
 		}
 		r.add(e)
@@ -118,7 +118,7 @@ func (r *run) replace(s *seat, signal syscall.Signal) {
 func (r *run) restart(random *rand.Rand, stop func(*servers.Server)) {
 	server, from := pick(random, r.site.servers), now()
 	stop(server)
-	r.add(event{Kind: severed, From: from, At: now(), Note: all})
+	r.add(event{Kind: severed, From: from, At: now(), Certain: true})
 	check.OK(r.t, server.Start())
 }
 

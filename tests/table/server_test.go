@@ -62,6 +62,9 @@ func exercise(ctx context.Context, t *testing.T, s targets.Store, a *sqllock.Loc
 		for _, lock := range locks {
 			check.OK(t, lock.Release(ctx))
 		}
+		infos, err = b.List(ctx, "")
+		check.OK(t, err)
+		check.Equal(t, "names listed after their release", len(infos), 0)
 	}
 }
 
@@ -69,7 +72,7 @@ func TestMySQLSettingsMakeNoDifference(t *testing.T) {
 	t.Parallel()
 	for _, setting := range []string{
 		"sql_mode=''", "sql_mode='ANSI,NO_BACKSLASH_ESCAPES'", "clientFoundRows=true", "parseTime=true", "interpolateParams=true",
-		"charset=latin1", "sql_select_limit=1", "time_zone='-09:30'", "sql_safe_updates=1",
+		"charset=latin1", "sql_select_limit=1", "time_zone='-09:30'", "sql_safe_updates=1", "completion_type='CHAIN'",
 	} {
 		t.Run(setting, func(t *testing.T) {
 			each(t, innoDB, func(t *testing.T, ctx context.Context, s targets.Store) {

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -91,7 +92,7 @@ func takeShortcut(ctx context.Context, conn *sql.Conn, d store.Shortcut, steps [
 	for i, s := range steps {
 		// Steps on one name must keep their order.
 		alone := (i == 0 || steps[i-1].name != s.name) && (i == len(steps)-1 || steps[i+1].name != s.name)
-		if alone && s.quick.Name != "" && s.seen.IsZero() && s.claim() {
+		if alone && s.quick.Name != "" && s.seen.IsZero() && !s.doubt && s.claim() {
 			tried, quick = append(tried, s), append(quick, s.quick)
 		}
 	}
@@ -102,10 +103,12 @@ func takeShortcut(ctx context.Context, conn *sql.Conn, d store.Shortcut, steps [
 	if tried[0].release { // as all of its batch are
 		shortcut = d.Free
 	}
-	err := shortcut(ctx, conn, quick)
+	err := cmp.Or(shortcut(ctx, conn, quick), ctx.Err()) // see store.Interrupter
 	for i, s := range tried {
-		if s.doubt = s.doubt || err != nil || quick[i].Unsure; err == nil {
-			s.err, s.quick = nil, quick[i]
+		if err != nil {
+			s.failed(err)
+		} else {
+			s.err, s.quick, s.doubt = nil, quick[i], quick[i].Unsure
 		}
 	}
 	return slices.DeleteFunc(steps, func(s *step) bool { return s.quick.Made }), err
@@ -146,7 +149,7 @@ func (t *Table) readAndSwap(ctx context.Context, conn *sql.Conn, d store.Table, 
 	for i, change := range changes {
 		for _, s := range authors[i] {
 			if err != nil {
-				s.doubt = true
+				s.failed(err)
 			} else if !made[i] {
 				s.err = queue.ErrAgain
 			}

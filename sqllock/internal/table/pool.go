@@ -113,6 +113,10 @@ func (p *pool) get(ctx context.Context, limit time.Duration) (*sql.Conn, error) 
 	defer p.mu.Unlock()
 	if i := slices.Index(p.waiters, answer); i >= 0 {
 		p.waiters = slices.Delete(p.waiters, i, i+1)
+		if p.dialing != nil && p.dials < maxConnections { // the first may have gone into an outage
+			p.dials++
+			go p.dialOne(p.dialing)
+		}
 		return nil, errNoConnection
 	}
 	a := <-answer

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/locks/locks/dialect"
 	"github.com/locks/locks/internal/batch"
 	"github.com/locks/locks/internal/queue"
 	"github.com/locks/locks/internal/store"
@@ -27,6 +28,7 @@ type step struct {
 	yields   bool          // it only wants a place in the queue, and backs off far
 	giveUp   time.Duration // how long it bears with a row that stays locked
 	quick    store.Quick   // if it has a Name, what the shortcut can do instead
+	ticket   *ticket       // of an acquire
 	apply    func(*queue.Name) error
 
 	// wrote says that a write for it may have reached the server. dropped says
@@ -71,6 +73,14 @@ func (s *step) look(n *queue.Name) {
 		}
 	}
 	s.fence = nil
+}
+
+// failed notes that a statement which carried a write of s has failed.
+func (s *step) failed(err error) {
+	s.doubt, s.fence = true, nil
+	if s.ticket != nil && !errors.Is(dialect.Explain(err), store.ErrConflict) {
+		s.ticket.strays.Add(1)
+	}
 }
 
 // retry says whether the step needs another batch, and after how long.

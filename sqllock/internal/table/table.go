@@ -8,6 +8,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,21 +28,15 @@ type Table struct {
 	db      *sql.DB
 	dialect atomic.Pointer[store.Dialect]
 	pool    *pool
-	// Renewals have a lane of their own, so that a burst of other work cannot
-	// cost anyone a lock.
-	work, renewals *batch.Coalescer[*step]
+	work    *batch.Coalescer[*step]
+	// Renewals have a lane for each length of lease, to a power of two. So a
+	// burst of other work, or a longer lease's patience, costs nobody a lock.
+	renewals [65]*batch.Coalescer[*step]
 
 	mu       sync.Mutex
-	tickets  map[string]*ticket // by id, from the first Acquire to the Release
-	waiting  map[string]func()  // the Wake of each queued id
+	tickets  map[string]*ticket // by request, from the first Acquire to the Release
+	waiting  map[string]func()  // the Wake of each queued request
 	listener listener
-}
-
-// ticket is what the attempts of one id have learnt. They never overlap.
-type ticket struct {
-	since   store.Micros
-	waits   bool // it was told to wait, so the shortcut is of no use
-	grouped bool // it is a reader or a permit, likewise
 }
 
 var tables weakmap.Shared[sql.DB, Table]
@@ -57,7 +53,9 @@ func newTable(db *sql.DB) *Table {
 	t := &Table{db: db, pool: newPool(db), tickets: map[string]*ticket{}, waiting: map[string]func(){}}
 	t.work = batch.New(2, 500, t.runBatch)
 	t.work.Kind = func(s *step) bool { return s.release }
-	t.renewals = batch.New(1, driver.MaxRenewals, t.runBatch)
+	for i := range t.renewals {
+		t.renewals[i] = batch.New(1, driver.MaxRenewals, t.runBatch)
+	}
 	return t
 }
 
@@ -69,12 +67,13 @@ func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 		grant   driver.Grant
 		guarded bool
 	)
-	s := &step{name: req.Name, lease: req.Lease, giveUp: time.Second}
+	s := &step{name: req.Name, lease: req.Lease, giveUp: time.Second, ticket: tk}
 	s.apply = func(n *queue.Name) (err error) {
 		if ask.Since == 0 {
 			ask.Since = n.Now()
 		}
-		ask.Refused = s.refused
+		ask.ID, ask.Refused = tk.id(req.ID), s.refused
+		dropOtherIDs(n, ask.ID)
 		grant, guarded, err = n.Acquire(ask)
 		s.eager, s.yields = err == nil, req.Wake != nil && errors.Is(err, driver.ErrLocked)
 		if s.yields {
@@ -83,7 +82,7 @@ func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 		}
 		return err
 	}
-	if !tk.waits && !tk.grouped {
+	if first && !req.Shared && req.Limit == 0 {
 		s.quick = store.Quick{Name: req.Name, Holder: req.ID, Owner: req.Owner, Lease: queue.Span(req.Lease)}
 	}
 
@@ -100,7 +99,7 @@ func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 		t.stopWaiting(req.ID)
 		return grant, nil
 	case errors.As(err, &busy) && req.Wake != nil:
-		tk.since, tk.waits = ask.Since, true
+		tk.since = ask.Since
 		// The end of a guarded transaction is not announced.
 		busy.Pushed = t.listening() && !guarded
 	case busy != nil:
@@ -117,49 +116,28 @@ type notSent struct{ error }
 
 func (e notSent) Unwrap() []error { return []error{e.error, driver.ErrNotSent} }
 
-// admit returns the ticket of a request, and whether it is new.
-func (t *Table) admit(req driver.Request) (tk *ticket, first bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if tk = t.tickets[req.ID]; tk == nil {
-		tk, first = &ticket{grouped: req.Shared || req.Limit > 0}, true
-		t.tickets[req.ID] = tk
-		t.pool.retain()
-	}
-	return tk, first
-}
-
-// dismiss forgets an id.
-func (t *Table) dismiss(id string) {
-	t.mu.Lock()
-	_, known := t.tickets[id]
-	delete(t.tickets, id)
-	t.unqueue(id)
-	t.mu.Unlock()
-	if known {
-		t.pool.release()
-	}
-}
-
 // Renew implements driver.Driver.
 func (t *Table) Renew(ctx context.Context, grants []driver.Grant) []error {
 	deadline, _ := ctx.Deadline()
 	steps := make([]*step, len(grants))
+	shortest := time.Duration(math.MaxInt64)
 	for i, g := range grants {
+		shortest = min(shortest, g.Lease)
 		steps[i] = &step{
 			name: g.Name, lease: g.Lease, deadline: deadline, eager: true, giveUp: min(g.Lease/10, 250*time.Millisecond),
 			apply: func(n *queue.Name) error { return n.Renew(g) },
 		}
 	}
-	return t.doAll(ctx, t.renewals, steps)
+	return t.doAll(ctx, t.renewals[bits.Len64(uint64(shortest))], steps)
 }
 
 // Release implements driver.Driver.
 func (t *Table) Release(ctx context.Context, g driver.Grant) error {
-	defer t.dismiss(g.ID)
+	defer t.dismiss(requestOf(g.ID))
 	s := &step{name: g.Name, lease: g.Lease, release: true, eager: true, giveUp: 2 * time.Second}
 	held := false
 	s.apply = func(n *queue.Name) error {
+		dropOtherIDs(n, g.ID)
 		// An earlier write of this step may have been made without its knowing.
 		if held = n.Release(g.ID) || held || s.doubt; !held && g.Token != 0 {
 			return queue.ErrGone

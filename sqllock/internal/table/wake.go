@@ -81,7 +81,7 @@ func (t *Table) listening() bool {
 func (t *Table) wake(id string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if wake := t.waiting[id]; wake != nil {
+	if wake := t.waiting[requestOf(id)]; wake != nil {
 		wake()
 	}
 }

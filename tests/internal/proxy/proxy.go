@@ -30,7 +30,8 @@ type Proxy struct {
 // link is one proxied connection.
 type link struct {
 	client, server net.Conn
-	dead, silenced bool // guarded by Proxy.mu
+	asking         atomic.Bool // the client was the last to send
+	dead, silenced bool        // guarded by Proxy.mu
 }
 
 // New starts a proxy to target on a free loopback port.
@@ -52,7 +53,7 @@ func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 // Redirect sends new connections to another address.
 func (p *Proxy) Redirect(target string) { p.target.Store(&target) }
 
-// Requests returns how many writes of clients the proxy has read.
+// Requests returns how many round trips clients have begun.
 func (p *Proxy) Requests() int64 { return p.requests.Load() }
 
 // Close ends every connection, and waits for the proxy's goroutines.
@@ -134,7 +135,7 @@ func (p *Proxy) pump(l *link, from, to net.Conn) {
 	for {
 		n, err := from.Read(buf)
 		reply := from == l.server
-		if n > 0 && !reply {
+		if n > 0 && !l.asking.Swap(!reply) && !reply {
 			p.requests.Add(1)
 		}
 		pass, delay := p.admit(l, reply && n > 0)

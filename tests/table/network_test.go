@@ -1,0 +1,71 @@
+package table_test
+
+import (
+	"context"
+	"database/sql"
+	"testing"
+	"time"
+
+	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/tests/internal/check"
+	"github.com/locks/locks/tests/internal/proxy"
+	"github.com/locks/locks/tests/internal/targets"
+)
+
+// warmedUp returns a Locker whose one connection so far has taken "n", and goes
+// through the proxy. Any that it opens later goes straight to the server.
+func warmedUp(ctx context.Context, t *testing.T, s targets.Store) (*sqllock.Locker, *proxy.Proxy) {
+	behind, first := s.Proxied(t)
+	front, door := behind.Proxied(t)
+	l := front.Locker(t, longLease)
+	acquire(ctx, t, l, "keeps the connection")
+	for range 3 {
+		check.OK(t, acquire(ctx, t, l, "n").Release(ctx))
+	}
+	door.Redirect(s.Addr())
+	return l, first
+}
+
+func TestLateAcquireRevivesNoHolder(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		a, network := warmedUp(ctx, t, s)
+		network.BlackHole(true)
+		lock := acquire(ctx, t, a, "n") // at its second try
+
+		b, db := s.Locker(t), s.DB(t)
+		check.OK(t, b.ForceRelease(ctx, "n"))
+		check.OK(t, free(ctx, t, b, "n").Release(ctx))
+		network.BlackHole(false)
+		check.Eventually(t, "the first try to arrive", func() bool {
+			return check.Number(t, db, "SELECT count(holder) FROM sqllock_locks WHERE name = 'n'") == 1
+		})
+		check.Is(t, lock.Guard(ctx, check.Begin(t, db, sql.LevelDefault)), sqllock.ErrLost)
+	})
+}
+
+func TestLongLeaseOnADeadConnectionCostsNoShortOne(t *testing.T) {
+	each(t, networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		elsewhere := check.Begin(t, s.Fresh(t).DB(t), sql.LevelDefault)
+		a, network := warmedUp(ctx, t, s)
+		long := acquire(ctx, t, a, "long")
+		lock := acquire(ctx, t, a, "n", sqllock.WithLease(3*time.Second))
+		network.BlackHole(true)
+		defer network.BlackHole(false)
+		// A guard on another database fails, and has its lock renewed at once.
+		check.Is(t, long.Guard(ctx, elsewhere), sqllock.ErrLost)
+
+		_, err := s.Locker(t).Acquire(ctx, "n", sqllock.WithMaxWait(lock.Lease()))
+		check.Is(t, err, sqllock.ErrLocked)
+		check.OK(t, lock.Err())
+	})
+}
+
+func TestWriterOfTheSQLiteFileMakesNoNameBusy(t *testing.T) {
+	each(t, []targets.Target{targets.SQLite}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		l := s.Locker(t)
+		check.OK(t, acquire(ctx, t, l, "n").Release(ctx))
+		tx := check.Begin(t, s.DB(t), sql.LevelDefault) // an immediate one
+		time.AfterFunc(200*time.Millisecond, func() { _ = tx.Rollback() })
+		free(ctx, t, l, "n")
+	})
+}
