@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/XSAM/otelsql"
 	"github.com/jackc/pgx/v5"
@@ -98,8 +99,9 @@ func TestConformanceOnAPgxPool(t *testing.T) {
 		}
 		check.OK(t, migrations.Up(ctx, open(t)))
 		drivertest.Run(t, drivertest.Backend{
-			Open:   func(t *testing.T) driver.Driver { return sqllock.Table(open(t)) },
-			OpenDB: open,
+			Open:       func(t *testing.T) driver.Driver { return sqllock.Table(open(t)) },
+			OpenDB:     open,
+			ShortLease: 2 * time.Second,
 			Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
 				drivertest.Guard | drivertest.Queue | drivertest.Expiry,
 		})

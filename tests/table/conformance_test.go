@@ -4,6 +4,7 @@ import (
 	"database/sql"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
@@ -23,8 +24,9 @@ func TestConformance(t *testing.T) {
 			return file.(func() targets.Store)().DB(t)
 		}
 		drivertest.Run(t, drivertest.Backend{
-			Open:   func(t *testing.T) driver.Driver { return sqllock.Table(open(t)) },
-			OpenDB: open,
+			Open:       func(t *testing.T) driver.Driver { return sqllock.Table(open(t)) },
+			OpenDB:     open,
+			ShortLease: 2 * time.Second,
 			Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
 				drivertest.Guard | drivertest.Queue | drivertest.Expiry,
 		})

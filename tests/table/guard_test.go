@@ -53,7 +53,7 @@ func successorWaits(ctx context.Context, t *testing.T, s targets.Store, first, s
 		opts = append(opts, sqllock.WithLease(2*short), sqllock.WithoutRenewal())
 	}
 	lock := acquire(ctx, t, a, "n", opts...)
-	successor := pending(ctx, s.Locker(t), "n", second)
+	successor := pending(ctx, t, s.Locker(t), "n", second)
 	queued(ctx, t, a, "n", 1)
 	tx := guard(ctx, t, s, lock)
 	switch end {

@@ -3,6 +3,7 @@ package table_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -56,12 +57,17 @@ func busy(ctx context.Context, t *testing.T, l *sqllock.Locker, name string, opt
 }
 
 // pending starts an Acquire. Its channel gets nil if that fails.
-func pending(ctx context.Context, l *sqllock.Locker, name string, opts ...sqllock.Option) <-chan *sqllock.Lock {
+func pending(ctx context.Context, t *testing.T, l *sqllock.Locker, name string, opts ...sqllock.Option) <-chan *sqllock.Lock {
 	granted := make(chan *sqllock.Lock, 1)
-	go func() {
-		lock, _ := l.Acquire(ctx, name, opts...)
+	var wg sync.WaitGroup
+	t.Cleanup(wg.Wait) // ctx ends before that
+	wg.Go(func() {
+		lock, err := l.Acquire(ctx, name, opts...)
+		if err != nil && ctx.Err() == nil {
+			t.Error(err)
+		}
 		granted <- lock
-	}()
+	})
 	return granted
 }
 
@@ -79,7 +85,9 @@ func queued(ctx context.Context, t *testing.T, l *sqllock.Locker, name string, n
 	t.Helper()
 	check.Eventually(t, "the queue", func() bool {
 		infos, err := l.List(ctx, name)
-		check.OK(t, err)
+		if err != nil {
+			t.Fatalf("%v, with %v queued where %d are due", err, waiters, n)
+		}
 		if len(infos) > 0 {
 			waiters = infos[0].Waiters
 		}

@@ -67,7 +67,7 @@ func TestAllLockersUseThreeConnections(t *testing.T) {
 		var group errgroup.Group
 		for i := range 20 {
 			l := targets.LockerOn(t, sqllock.Table(db), sqllock.WithLease(2*short))
-			pending(ctx, l, "busy")
+			pending(ctx, t, l, "busy")
 			for j := range 20 {
 				group.Go(func() error {
 					_, err := l.Acquire(ctx, fmt.Sprint(i, " ", j))
@@ -94,7 +94,7 @@ func TestBlockedRowHoldsUpNoOtherName(t *testing.T) {
 		}
 		tx := check.Begin(t, s.DB(t), sql.LevelDefault)
 		check.OK(t, tx.QueryRow("SELECT 1 FROM sqllock_locks WHERE name = 'n0' FOR UPDATE").Scan(new(int)))
-		blocked := pending(ctx, l, names[0])
+		blocked := pending(ctx, t, l, names[0])
 		set, err := l.AcquireAll(ctx, names[1:])
 		check.OK(t, err)
 		check.OK(t, set.Release(ctx))

@@ -28,7 +28,7 @@ func TestContendersTakeTurns(t *testing.T) {
 		lock, waits := acquire(ctx, t, lockers[0], "n"), make([]<-chan *sqllock.Lock, clients)
 		var line []sqllock.Waiter
 		for i := 1; i < clients; i++ {
-			waits[i] = pending(ctx, lockers[i], "n")
+			waits[i] = pending(ctx, t, lockers[i], "n")
 			line = queued(ctx, t, lockers[0], "n", i)
 		}
 		_, err := s.Locker(t).Acquire(ctx, "n", sqllock.WithMaxWait(4*time.Second))
@@ -40,7 +40,7 @@ func TestContendersTakeTurns(t *testing.T) {
 		for turn := range 3 * clients {
 			holder, next := turn%clients, (turn+1)%clients
 			check.OK(t, lock.Release(ctx))
-			waits[holder] = pending(ctx, lockers[holder], "n")
+			waits[holder] = pending(ctx, t, lockers[holder], "n")
 			lock = granted(t, waits[next])
 			queued(ctx, t, lockers[next], "n", clients-1)
 		}
@@ -61,7 +61,7 @@ func TestKilledWaiterDoesNotBlockTheQueue(t *testing.T) {
 		lock := acquire(ctx, t, a, "n")
 		first := waiter.Start(t, s)
 		queued(ctx, t, a, "n", 1)
-		second := pending(ctx, s.Locker(t, longLease), "n")
+		second := pending(ctx, t, s.Locker(t, longLease), "n")
 		queued(ctx, t, a, "n", 2)
 		first.Signal(syscall.SIGKILL)
 		first.Rest(t)
@@ -76,7 +76,7 @@ func TestManyWaitersOfOneLockerAreOneToTheServer(t *testing.T) {
 		a, b := s.Locker(t), proxied.Locker(t)
 		acquire(ctx, t, a, "n")
 		for range 1000 {
-			pending(ctx, b, "n")
+			pending(ctx, t, b, "n")
 		}
 		_, err := b.Acquire(ctx, "n", sqllock.WithMaxWait(time.Second))
 		check.Is(t, err, sqllock.ErrLocked)
@@ -93,7 +93,7 @@ func TestLostWakeUpOnlyDelays(t *testing.T) {
 	each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
 		db, a, b := s.DB(t), s.Locker(t, longLease), s.Locker(t, longLease)
 		await := func(name string) (*sqllock.Lock, <-chan *sqllock.Lock) {
-			lock, next := acquire(ctx, t, a, name), pending(ctx, b, name)
+			lock, next := acquire(ctx, t, a, name), pending(ctx, t, b, name)
 			queued(ctx, t, a, name, 1)
 			check.Eventually(t, "a listener", func() bool { return check.Number(t, db, "SELECT count(*) "+listeners) == 1 })
 			return lock, next
@@ -129,7 +129,7 @@ func TestOnlyAContendedReleaseNotifies(t *testing.T) {
 
 		a := s.Locker(t)
 		check.OK(t, acquire(ctx, t, a, "n").Release(ctx))
-		lock, next := acquire(ctx, t, a, "n"), pending(ctx, s.Locker(t), "n")
+		lock, next := acquire(ctx, t, a, "n"), pending(ctx, t, s.Locker(t), "n")
 		queued(ctx, t, a, "n", 1)
 		check.Equal(t, "notifications before the hand-off", heard(), 0)
 		check.OK(t, lock.Release(ctx))
