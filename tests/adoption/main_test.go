@@ -11,8 +11,6 @@ import (
 	"github.com/locks/locks/tests/internal/targets"
 )
 
-const module = "github.com/locks/locks"
-
 func TestMain(m *testing.M) { servers.Main(m) }
 
 func each(t *testing.T, all []targets.Target, test func(t *testing.T, ctx context.Context, s targets.Store)) {

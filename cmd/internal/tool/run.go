@@ -38,7 +38,7 @@ be used, 70 if the lock was lost, and 75 if it is busy.`,
 		DisableFlagsInUseLine: true,
 		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
-				return cli.Usage("give one name, then --, then the command: sqllock run NAME -- COMMAND...") //nolint:staticcheck // the dots are syntax
+				return cli.Usage("give one name, then --, then the command: sqllock run NAME -- COMMAND...")
 			}
 			if cmd.Flags().Changed("once-per") && f.oncePer < time.Millisecond {
 				return cli.Usage("--once-per is %v, and must be at least 1ms", f.oncePer)
