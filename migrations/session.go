@@ -1,6 +1,7 @@
 package migrations
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -22,6 +23,9 @@ type session struct {
 	dialect store.Dialect
 	version int
 	dirty   bool
+	// failure is the first error of a step, after which steps do nothing. The
+	// engine is not told: it would leak a goroutine for each file still unread.
+	failure error
 }
 
 func connect(ctx context.Context, db *sql.DB, fn func(*session) error) error {
@@ -70,13 +74,14 @@ func (s *session) run(direction func(*migrate.Migrate) error) error {
 	if err != nil {
 		return err
 	}
-	return direction(engine)
+	err = direction(engine)
+	return cmp.Or(s.failure, err)
 }
 
 func (s *session) Run(migration io.Reader) error {
 	statement, err := io.ReadAll(migration)
-	if err == nil {
-		_, err = s.conn.ExecContext(s.ctx, string(statement))
+	if err == nil && s.failure == nil {
+		_, s.failure = s.conn.ExecContext(s.ctx, string(statement))
 	}
 	return err
 }
@@ -89,7 +94,10 @@ func (s *session) Version() (version int, dirty bool, err error) {
 }
 
 func (s *session) SetVersion(version int, dirty bool) error {
-	return s.dialect.SetSchemaVersion(s.ctx, s.conn, version, dirty)
+	if s.failure == nil {
+		s.failure = s.dialect.SetSchemaVersion(s.ctx, s.conn, version, dirty)
+	}
+	return nil
 }
 
 // The engine runs inside locked, where the wait is bounded by the caller's
