@@ -109,7 +109,7 @@ func TestLockTxSharesNamesWithItsStrategy(t *testing.T) {
 
 func TestCancelledLockTx(t *testing.T) {
 	t.Parallel()
-	inTx(t, func(b bench) {
+	test := func(b bench) {
 		db := b.pool(0)
 		holder, tx := b.begin(db, sql.LevelDefault), b.begin(db, sql.LevelDefault)
 		b.must(sqllock.LockTx(b.ctx, db, holder, "job", b.how()))
@@ -122,7 +122,12 @@ func TestCancelledLockTx(t *testing.T) {
 		_ = tx.Rollback() // the connection may be closed already
 		b.must(holder.Commit())
 		b.must(sqllock.LockTx(b.ctx, db, b.begin(db, sql.LevelDefault), "job", b.how()))
-	})
+	}
+	// Not lib/pq behind the pooler: it ends a wait only by a cancel request,
+	// which servers.Bouncer drops.
+	postgres := []targets.Target{targets.Postgres, targets.PostgresPQ, targets.PgBouncer}
+	on(t, "rows", append(postgres, mysqls...), test)
+	on(t, "advisory", postgres, test)
 }
 
 func TestLockTxOutwaitsInnoDBTimeout(t *testing.T) {

@@ -2,6 +2,7 @@
 package proxy
 
 import (
+	"bytes"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ type Proxy struct {
 	target   atomic.Pointer[string]
 	wg       sync.WaitGroup
 	requests atomic.Int64
+	banned   atomic.Pointer[[]byte]
 
 	mu        sync.Mutex
 	changed   *sync.Cond
@@ -52,6 +54,9 @@ func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 
 // Redirect sends new connections to another address.
 func (p *Proxy) Redirect(target string) { p.target.Store(&target) }
+
+// Ban closes every connection whose first request starts with prefix.
+func (p *Proxy) Ban(prefix []byte) { p.banned.Store(&prefix) }
 
 // Requests returns how many round trips clients have begun.
 func (p *Proxy) Requests() int64 { return p.requests.Load() }
@@ -132,9 +137,12 @@ func (p *Proxy) accept() {
 func (p *Proxy) pump(l *link, from, to net.Conn) {
 	defer p.set(func() { p.drop(l) })
 	buf := make([]byte, 32<<10)
-	for {
+	reply := from == l.server
+	for first := !reply; ; first = false {
 		n, err := from.Read(buf)
-		reply := from == l.server
+		if prefix := p.banned.Load(); first && prefix != nil && bytes.HasPrefix(buf[:n], *prefix) {
+			return
+		}
 		if n > 0 && !l.asking.Swap(!reply) && !reply {
 			p.requests.Add(1)
 		}

@@ -193,6 +193,11 @@ func (s *Server) Crash() {
 
 func (s *Server) end(signal syscall.Signal) {
 	if s.process != nil {
+		select {
+		case <-s.exited:
+			fmt.Fprintln(os.Stderr, s.explain(fmt.Errorf("it ended by itself, with %v", s.process.ProcessState)))
+		default:
+		}
 		_ = s.process.Process.Signal(signal)
 		<-s.exited
 		s.process = nil

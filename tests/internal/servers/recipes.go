@@ -17,6 +17,8 @@ import (
 
 	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/locks/locks/tests/internal/proxy"
 )
 
 // Find returns the path of a program: on PATH, or else in the last folder that
@@ -80,7 +82,11 @@ func pgbouncer(lines ...string) Recipe {
 	}
 }
 
-// Bouncer is a PgBouncer in transaction mode before the given Postgres.
+// cancelRequest is how a Postgres client starts to cancel a statement.
+var cancelRequest = []byte{0, 0, 0, 16, 0x04, 0xd2, 0x16, 0x2e}
+
+// Bouncer is a PgBouncer in transaction mode before the given Postgres. A proxy
+// keeps cancel requests from it, since they can crash versions 1.18 to 1.20.
 func Bouncer(behind *Server, lines ...string) Recipe {
 	return func(s *Server) error {
 		program, err := Find("pgbouncer")
@@ -102,9 +108,19 @@ func Bouncer(behind *Server, lines ...string) Recipe {
 			"auth_type = trust", "auth_file = " + users, "pool_mode = transaction", "max_client_conn = 1000",
 			"server_idle_timeout = 5", "server_login_retry = 1",
 		}, lines...), "\n")+"\n")
-		u.Host = s.Addr
+		if err != nil {
+			return err
+		}
+		front, err := proxy.New(s.Addr)
+		if err != nil {
+			return err
+		}
+		front.Ban(cancelRequest)
+		removeDir := s.remove
+		s.remove = func() { front.Close(); removeDir() }
+		s.Addr, u.Host = front.Addr(), front.Addr()
 		s.Command, s.URL, s.Ready = []string{program, config}, u.String(), s.pingPostgres
-		return err
+		return nil
 	}
 }
 
@@ -129,7 +145,7 @@ func mysql(flags ...string) Recipe {
 		if err != nil {
 			return err
 		}
-		command := []string{program, "--no-defaults", "--datadir=" + filepath.Join(s.Dir, "data")}
+		command := []string{program, "--no-defaults", "--datadir=" + filepath.Join(s.Dir, "data"), "--tmpdir=" + s.Dir}
 		if os.Geteuid() == 0 {
 			command = append(command, "--user=root")
 		}
@@ -144,9 +160,10 @@ func mariadb(flags ...string) Recipe {
 		if err != nil {
 			return err
 		}
-		data := "--datadir=" + filepath.Join(s.Dir, "data")
-		s.serveMySQL(append([]string{program, "--no-defaults", data}, flags...))
-		return s.Run("mariadb-install-db", "--no-defaults", data, "--auth-root-authentication-method=normal", "--skip-test-db")
+		// A server that starts deletes every temporary table in its tmpdir.
+		data, tmp := "--datadir="+filepath.Join(s.Dir, "data"), "--tmpdir="+s.Dir
+		s.serveMySQL(append([]string{program, "--no-defaults", data, tmp}, flags...))
+		return s.Run("mariadb-install-db", "--no-defaults", data, tmp, "--auth-root-authentication-method=normal", "--skip-test-db")
 	}
 }
 
