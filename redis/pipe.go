@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// lanes lets the server work on one flight while the client prepares another.
-	lanes = 2
+	// lanes lets the server work on one flight while the client prepares others.
+	lanes = 3
 	// overtakeAfter is how long a flight holds up the ops behind it. go-redis
 	// takes seconds to give up a silent connection, which would cost the leases
 	// of the renewals that queue meanwhile.

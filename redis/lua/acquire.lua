@@ -1,14 +1,17 @@
 local since = string.format('%.0f', now)
+-- Read once, so names that share a record may get the same token. No name goes
+-- to two ids in one call.
+local values = redis.call('MGET', unpack(KEYS))
 
 -- Returns {0, ms left, the holder's value}, or {token, since}, or the token
 -- alone if the two are equal.
 return each(function(k, a)
-  local lock, record, void = KEYS[k], KEYS[k + 1], KEYS[k + 2]
+  local lock, record, voided = KEYS[k], KEYS[k + 1], values[k + 2]
   local id, ms, owner, waits = ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3]
-  if redis.call('EXISTS', void) == 1 then
+  if voided then
     return {err = 'ERR this attempt was given up before it arrived'}
   end
-  local last = number(record)
+  local last = number(record, values[k + 1])
   if not last then
     return {err = 'FOREIGN 2'}
   end

@@ -1,9 +1,10 @@
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
--- number returns what a key holds, 0 if nothing, and nil if it is foreign.
-local function number(key)
-  local v = redis.pcall('GET', key)
+-- number returns what a key holds, 0 if nothing, and nil if it is foreign. v is
+-- the key's value, if that has been read.
+local function number(key, v)
+  v = v or redis.pcall('GET', key)
   if v == false then
     return 0
   end

@@ -1,14 +1,17 @@
 -- Returns 1, or 0 if the grant was gone.
-return each(function(k, a)
-  local lock, id = KEYS[k], ARGV[a]
-  local v = grant(lock)
-  if not is(v, id) then
+local values, freed = redis.call('MGET', unpack(KEYS)), {}
+local replies = each(function(k, a)
+  if not is(values[k], ARGV[a]) then
     return 0
   end
-  redis.call('DEL', lock)
-  if string.sub(v, 35, 35) == 'w' then
+  freed[#freed + 1] = KEYS[k]
+  if string.sub(values[k], 35, 35) == 'w' then
     -- A user who may not publish still releases. The waiters poll.
-    redis.pcall('PUBLISH', lock, '')
+    redis.pcall('PUBLISH', KEYS[k], '')
   end
   return 1
 end)
+if #freed > 0 then
+  redis.call('DEL', unpack(freed))
+end
+return replies

@@ -119,14 +119,14 @@ func TestAcquireThatArrivesAfterItsRelease(t *testing.T) {
 		done <- err
 	}()
 	eventually(ctx, t, "the acquire to be sent", func() bool { return p.Requests() > before })
-	reads := calls(ctx, t, admin, "get")
+	reads := calls(ctx, t, admin, "mget")
 	cancel()
 	is(t, await(ctx, t, done, "the caller to give up"), context.Canceled)
-	eventually(ctx, t, "the release to run", func() bool { return calls(ctx, t, admin, "get") > reads })
+	eventually(ctx, t, "the release to run", func() bool { return calls(ctx, t, admin, "mget") > reads })
 
-	acquires := calls(ctx, t, admin, "exists")
+	acquires := calls(ctx, t, admin, "time")
 	p.BlackHole(false)
-	eventually(ctx, t, "the acquire to arrive", func() bool { return calls(ctx, t, admin, "exists") > acquires })
+	eventually(ctx, t, "the acquire to arrive", func() bool { return calls(ctx, t, admin, "time") > acquires })
 	free(ctx, t, open(t, s.URL), name)
 	for _, k := range keys(ctx, t, admin, key(name, "void:*")) {
 		if left := admin.PTTL(ctx, k).Val(); left < 0 || left > 2*time.Minute {

@@ -78,7 +78,7 @@ func TestLeastPermissions(t *testing.T) {
 	ctx, name := begin(t)
 	s := private(t)
 	for user, channels := range map[string]string{"full": "&sqllock:*", "deaf": "resetchannels"} {
-		must(t, dial(t, s.Addr).ACLSetUser(ctx, user, "on", ">pw", "~sqllock:*", channels, "+@connection", "+eval", "+evalsha", "+time", "+exists",
+		must(t, dial(t, s.Addr).ACLSetUser(ctx, user, "on", ">pw", "~sqllock:*", channels, "+@connection", "+eval", "+evalsha", "+time", "+mget",
 			"+get", "+set", "+setrange", "+del", "+pexpire", "+pttl", "+publish", "+subscribe", "+unsubscribe", "+scan", "+wait").Err())
 		url := "redis://" + user + ":pw@" + s.Addr + "/3"
 		a, b := open(t, url), open(t, url)
