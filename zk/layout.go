@@ -94,7 +94,7 @@ func parsePlace(path string) (place, bool) {
 	}
 	id, digits, _ := strings.Cut(base, "-")
 	sequence, _ := strconv.ParseInt(digits, 10, 64) // the pattern admits only numbers
-	if sequence < 0 || sequence > spent {
+	if digits[0] == '-' || sequence > spent {
 		sequence = spent
 	}
 	return place{path: path, id: id, sequence: sequence}, true

@@ -48,7 +48,7 @@ func TestQueueOrder(t *testing.T) {
 }
 
 func FuzzPlace(f *testing.F) {
-	for _, seed := range []string{"0000000001", "2147483647", "9999999999", "-000000001", "+000000001", "1", ""} {
+	for _, seed := range []string{"0000000001", "2147483647", "9999999999", "-000000001", "-000000000", "+000000001", "1", ""} {
 		f.Add(strings.Repeat("0", 32) + "-" + seed)
 	}
 	f.Fuzz(func(t *testing.T, child string) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/go-sql-driver/mysql"
@@ -29,11 +30,17 @@ var errSyntax = errors.New("it cannot be parsed; check the port, and percent-enc
 // password would then show in errors, as a port or the name of a database.
 func parse(raw string) (*url.URL, error) {
 	u, err := url.Parse(raw)
-	if err != nil || strings.Contains(raw, "#") || u.User == nil && u.Host != "" && strings.Contains(u.EscapedPath(), "@") {
+	if err != nil || strings.Contains(raw, "#") {
+		return nil, errSyntax
+	}
+	if u.User == nil && u.Host != "" && (strings.Contains(u.EscapedPath(), "@") || hostInQuery.MatchString(u.RawQuery)) {
 		return nil, errSyntax
 	}
 	return u, nil
 }
+
+// hostInQuery finds "@host/" in a query, or an @ in the name of an option.
+var hostInQuery = regexp.MustCompile(`@[^&]*/|(^|&)[^=&]*@`)
 
 func sqlStore(dialect string, db *sql.DB) *Store {
 	return &Store{DB: db, Dialect: dialect, Close: db.Close}

@@ -30,6 +30,7 @@ func TestBadSQLURLs(t *testing.T) {
 		" ": "empty", "oracle://u:hunter2@h/d": "postgres://", "h:5432": "must start with", "mysql://u:hunter2@h": "no database",
 		"postgres://u:hunter2@h:port/d": "port", "postgres://u:12/hunter2@h/d": "percent-encode", "postgres://u:a#hunter2@h/d": "percent-encode",
 		"postgres://u:hunter2@h/d?sslmode=maybe": "sslmode", "u:hunter2@tcp(h": "DSN", "sqlite://": "no file", "sqlite://a.db?mode=ro": "no options",
+		"postgres://u:/a hunter2?@h/d": "percent-encode",
 	} {
 		_, err := connect.Open(url)
 		if !errors.Is(err, connect.ErrBadURL) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
@@ -39,7 +40,7 @@ func TestBadSQLURLs(t *testing.T) {
 }
 
 func FuzzOpenHidesPasswords(f *testing.F) {
-	for _, around := range []string{"", "/", "?", "#", "@", "%", " ", "1?sslmode=", "1?a="} {
+	for _, around := range []string{"", "/", "?", "#", "@", "%", " ", "1?sslmode=", "1?a=", "/0 ?"} {
 		f.Add(around, around)
 	}
 	f.Fuzz(func(t *testing.T, before, after string) {
