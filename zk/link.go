@@ -27,10 +27,11 @@ const (
 // of servers, and replaces an expired session with a new one, on which it then
 // sends the old one's requests. A link never dials once its session has ended.
 type link struct {
-	ctx   context.Context // the session's
-	end   context.CancelCauseFunc
-	dial  func(ctx context.Context, network, address string) (net.Conn, error)
-	pulse *pulse
+	ctx     context.Context // the session's
+	end     context.CancelCauseFunc
+	dial    func(ctx context.Context, network, address string) (net.Conn, error)
+	pulse   *pulse
+	watches *watches
 
 	granted atomic.Int64 // the session timeout; zero until a server has answered
 
@@ -173,7 +174,7 @@ func (s *socket) Read(p []byte) (int, error) {
 // Write leaves it to Read to report a broken connection: the client deadlocks
 // if the write that repeats its credentials fails.
 func (s *socket) Write(p []byte) (int, error) {
-	if _, err := s.Conn.Write(p); err != nil {
+	if _, err := s.Conn.Write(s.link.watches.flag(p)); err != nil {
 		_ = s.Close()
 	}
 	return len(p), nil

@@ -49,11 +49,11 @@ type session struct {
 func (b *backend) newSession(timeout time.Duration) (*session, error) {
 	s := &session{backend: b, asked: timeout, opened: make(chan struct{}), retired: make(chan struct{}), stopped: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
-	s.link = &link{ctx: s.ctx, end: s.end, dial: b.dial, pulse: &s.pulse}
+	s.link = &link{ctx: s.ctx, end: s.end, dial: b.dial, pulse: &s.pulse, watches: &s.watches}
 	s.writes = batch.New(writeLanes, maxWrites, s.commit)
 	conn, events, err := zk.Connect(b.servers, timeout,
 		zk.WithHostProvider(s.link), zk.WithDialer(s.link.connect), zk.WithLogger(log.New(io.Discard, "", 0)),
-		zk.WithEventCallback(func(e zk.Event) { s.watches.fire(e.Path) }))
+		zk.WithEventCallback(s.watches.notice))
 	if err != nil {
 		s.end(err)
 		return nil, err

@@ -27,16 +27,20 @@ func (c tripwire) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
+func beforeEachRequest(fn func(request []byte)) zk.Option {
+	return zk.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return tripwire{conn, fn}, err
+	})
+}
+
 // onRequest runs fn just before the first request that contains text.
 func onRequest(text string, fn func()) zk.Option {
 	var once sync.Once
-	return zk.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return tripwire{conn, func(request []byte) {
-			if bytes.Contains(request, []byte(text)) {
-				once.Do(fn)
-			}
-		}}, err
+	return beforeEachRequest(func(request []byte) {
+		if bytes.Contains(request, []byte(text)) {
+			once.Do(fn)
+		}
 	})
 }
 
@@ -195,6 +199,40 @@ func TestShortDisconnectionLosesNothing(t *testing.T) {
 			s.keeps(lock, ann)
 		})
 	}
+}
+
+// Under the race detector, this also shows that the client has no watches of
+// its own to restore: it does that without synchronisation.
+func TestWaiterIsWokenAcrossConnections(t *testing.T) {
+	s := shared(t)
+	lock, p := s.take(s.locker(), "job"), s.proxyTo(s.addr)
+	// On a slow link, one request is answered before the next is sent.
+	d := zk.New([]string{p.Addr()}, s.root, beforeEachRequest(func([]byte) { time.Sleep(5 * time.Millisecond) }))
+	s.lockerOn(d) // closes it
+	woken := make(chan struct{}, 1)
+	req := driver.Request{Name: "job", ID: strings.Repeat("0", 32), Owner: "test", Lease: 4 * time.Second, Wake: func() {
+		select {
+		case woken <- struct{}{}:
+		default:
+		}
+	}}
+	ask := func() error {
+		select {
+		case <-woken:
+		default:
+		}
+		_, err := d.Acquire(s.ctx, req)
+		return err
+	}
+	for range 10 {
+		s.is(ask(), driver.ErrLocked)
+		p.Reset()
+		s.is(ask(), driver.ErrLocked)
+	}
+	s.must(lock.Release(s.ctx))
+	s.await(woken, "the waiter to be woken")
+	s.must(ask())
+	s.must(d.Release(s.ctx, req.Grant(0)))
 }
 
 func TestLongDisconnectionTellsTheHolderFirst(t *testing.T) {
