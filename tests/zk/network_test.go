@@ -229,6 +229,8 @@ func TestWaiterIsWokenAcrossConnections(t *testing.T) {
 		p.Reset()
 		s.is(ask(), driver.ErrLocked)
 	}
+	s.is(ask(), driver.ErrLocked)
+	p.Reset()
 	s.must(lock.Release(s.ctx))
 	s.await(woken, "the waiter to be woken")
 	s.must(ask())
