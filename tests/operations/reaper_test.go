@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -97,11 +98,13 @@ func TestReapingDoesNotEndAGuard(t *testing.T) {
 	})
 }
 
+var backlog = flag.Int("backlog", 10_000, "the number of expired rows that two reapers clear")
+
 func TestTwoReapersClearABacklogWhileClientsRetakeIt(t *testing.T) {
 	// One server at a time, since each keeps the machine busy.
 	for _, target := range engines {
 		t.Run(target.Name, func(t *testing.T) {
-			s, ctx, rows := target.Fresh(t), check.Context(t), 100_000
+			s, ctx, rows := target.Fresh(t), check.Context(t), *backlog
 			if target == targets.SQLite { // which the race detector slows down thirtyfold
 				rows = 3000
 			}

@@ -128,7 +128,10 @@ func TestAutocommitOffIsRefused(t *testing.T) {
 
 // It takes the whole machine, so it does not run beside the tests of short leases.
 func TestChurnMeetsNoDeadlock(t *testing.T) {
+	var alone sync.Mutex // each server's pollers keep the machine busy
 	targets.Each(t, networked, func(t *testing.T, s targets.Store) {
+		alone.Lock()
+		t.Cleanup(alone.Unlock)
 		ctx := check.Context(t)
 		var (
 			group   errgroup.Group

@@ -56,7 +56,7 @@ func Prepare(recipe Recipe) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "sqllock-test-")
+	dir, err := os.MkdirTemp(os.Getenv("SQLLOCK_TEST_DATA"), "sqllock-test-")
 	if err != nil {
 		return nil, err
 	}
