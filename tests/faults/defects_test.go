@@ -69,8 +69,10 @@ func (d oneTooMany) Acquire(ctx context.Context, req driver.Request) (driver.Gra
 func (forgetsTicks) RecordTick(context.Context, driver.Grant, time.Time) error { return nil }
 
 func TestCheckerCatchesBrokenDrivers(t *testing.T) {
+	t.Parallel()
 	for name, defect := range defects {
 		t.Run(name, func(t *testing.T) {
+			takeRoom(t)
 			r := startRun(t, new(site), targets.Postgres.Fresh(t), *seed, name)
 			for _, rule := range defect.breaks {
 				check.Eventually(t, "a breach of: "+string(rule), func() bool {

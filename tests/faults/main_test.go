@@ -29,14 +29,21 @@ func TestMain(m *testing.M) {
 	servers.Main(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
+// room is for three runs at once. More only starve each other.
+var room = make(chan struct{}, 3)
+
+func takeRoom(t *testing.T) {
+	t.Parallel()
+	room <- struct{}{}
+	t.Cleanup(func() { <-room })
+}
+
 func TestHistories(t *testing.T) {
+	t.Parallel()
 	seed := cmp.Or(*seed, rand.Uint64())
-	room := make(chan struct{}, 3) // more sites at once only starve each other
 	for name, setUp := range setUps {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			room <- struct{}{}
-			t.Cleanup(func() { <-room })
+			takeRoom(t)
 			site := setUp.start(t)
 			for _, target := range setUp.backends {
 				t.Run(target.Name, func(t *testing.T) {
