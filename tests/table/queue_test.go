@@ -47,6 +47,28 @@ func TestContendersTakeTurns(t *testing.T) {
 	})
 }
 
+func TestWaiterThatLosesEveryRaceForItsRowIsToldBusy(t *testing.T) {
+	each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		acquire(ctx, t, s.Locker(t, longLease), "n")
+		proxied, network := s.Proxied(t)
+		l, db := proxied.Locker(t, longLease), s.DB(t)
+		acquire(ctx, t, l, "connected")
+
+		// The row changes between each of the waiter's reads and its write.
+		network.Delay(100 * time.Millisecond)
+		defer network.Delay(0)
+		result := make(chan error, 1)
+		go func() {
+			_, err := l.Acquire(ctx, "n", sqllock.WithMaxWait(time.Second))
+			result <- err
+		}()
+		for len(result) == 0 {
+			check.Exec(t, db, "UPDATE sqllock_locks SET version = version - 1 WHERE name = 'n' AND pg_sleep(0.01) IS NOT NULL")
+		}
+		check.Is(t, <-result, sqllock.ErrLocked)
+	})
+}
+
 var waiter = child.Define("waiter", func(s targets.Store) error {
 	client, err := s.Connect()
 	if err == nil {

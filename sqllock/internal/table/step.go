@@ -39,6 +39,7 @@ type step struct {
 	doubt    bool  // one of its writes has an unknown outcome
 	rounds   int
 	failures int
+	losing   time.Time // when it first lost a race
 
 	// What it has learnt about one version of the row.
 	version int64
@@ -55,9 +56,11 @@ var errStuck = fmt.Errorf("%w: another transaction keeps the name's row, or the 
 const (
 	// maxFailures allows for a pool full of connections that died while idle.
 	maxFailures = 4
-	// maxYields is how many races a waiter loses before it answers "busy"
-	// without a place. It gets the place that is due to it when it asks again.
+	// A waiter that has lost maxYields races, or has been losing for yieldTime,
+	// answers "busy" without a place: its caller may not wait much longer. It
+	// gets the place that is due to it when it asks again.
 	maxYields = 16
+	yieldTime = 750 * time.Millisecond
 )
 
 // look notes the version of the row that a batch has read. A fence that keeps
@@ -95,8 +98,12 @@ func (s *step) retry() (delay time.Duration, again bool) {
 		if s.seen.IsZero() {
 			s.seen = time.Now()
 		}
+		if s.losing.IsZero() {
+			s.losing = time.Now()
+		}
 		// A slow machine can take that long over a few honest tries.
-		if time.Since(s.seen) > s.giveUp && s.rounds > 4 || s.yields && s.rounds > maxYields {
+		stuck := time.Since(s.seen) > s.giveUp && s.rounds > 4
+		if stuck || s.yields && (s.rounds > maxYields || time.Since(s.losing) > yieldTime) {
 			s.err = errStuck
 			return 0, false
 		}
