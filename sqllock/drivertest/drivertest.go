@@ -92,7 +92,11 @@ func Run(t *testing.T, b Backend) {
 	} {
 		if b.Features&c.needs == c.needs {
 			t.Run(c.name, func(t *testing.T) {
-				t.Parallel()
+				// That case can make a thousand connections, behind which
+				// those of the others would wait for seconds.
+				if c.name != "TimeoutsLeaveNothing" {
+					t.Parallel()
+				}
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
 				c.test(&suite{T: t, Backend: b, ctx: ctx, name: "drivertest:" + rand.Text()})
