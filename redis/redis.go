@@ -88,10 +88,12 @@ func (d single) Keep(ctx context.Context, g driver.Grant, keep time.Duration) er
 	return d.server.setEnd(ctx, keepScript, g, keep)
 }
 
-func (single) CanResume(req driver.Request) bool { return !req.Shared && req.Limit == 0 }
+func (d single) Detach(ctx context.Context, g driver.Grant, keep time.Duration) error {
+	return d.Keep(ctx, g, keep)
+}
 
 func (d single) Resume(ctx context.Context, from driver.Grant, req driver.Request) (driver.Grant, error) {
-	if !d.CanResume(req) {
+	if req.Shared || req.Limit != 0 {
 		return driver.Grant{}, notSent(errShared)
 	}
 	r := d.server.Do(ctx, d.server.grantOp(resumeScript, req, from.ID, from.Token))
@@ -112,11 +114,11 @@ func (d single) Holders(ctx context.Context, names []string) ([]driver.Info, err
 	return infosOf(d.server.holders(ctx, names))
 }
 
-func (d single) Revoke(ctx context.Context, name string) error {
+func (d single) Revoke(ctx context.Context, name string, _ int64) error {
 	return d.takeAway(ctx, name, revokeScript)
 }
 
-func (d single) ForceRelease(ctx context.Context, name string) error {
+func (d single) ForceRelease(ctx context.Context, name string, _ int64) error {
 	return d.takeAway(ctx, name, releaseScript)
 }
 

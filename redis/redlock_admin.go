@@ -71,11 +71,11 @@ func commonest[K comparable](entries []entry, key func(entry) K) (largest []entr
 	return largest
 }
 
-func (d *redlock) Revoke(ctx context.Context, name string) error {
+func (d *redlock) Revoke(ctx context.Context, name string, _ int64) error {
 	return d.takeAway(ctx, name, revokeScript)
 }
 
-func (d *redlock) ForceRelease(ctx context.Context, name string) error {
+func (d *redlock) ForceRelease(ctx context.Context, name string, _ int64) error {
 	return d.takeAway(ctx, name, releaseScript)
 }
 

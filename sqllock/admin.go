@@ -111,7 +111,7 @@ func (l *Locker) ForceRelease(ctx context.Context, name string) error {
 	return l.takeAway(ctx, "force release", name, driver.Revoker.ForceRelease)
 }
 
-func (l *Locker) takeAway(ctx context.Context, op, name string, how func(driver.Revoker, context.Context, string) error) error {
+func (l *Locker) takeAway(ctx context.Context, op, name string, how func(driver.Revoker, context.Context, string, int64) error) error {
 	return l.administer(op, name, func() error {
 		revoker, ok := l.driver.(driver.Revoker)
 		if !ok {
@@ -121,7 +121,7 @@ func (l *Locker) takeAway(ctx context.Context, op, name string, how func(driver.
 			return err
 		}
 		defer l.nudgeHead(name)
-		return bounded(ctx, func(ctx context.Context) error { return how(revoker, ctx, name) })
+		return bounded(ctx, func(ctx context.Context) error { return how(revoker, ctx, name, 0) })
 	})
 }
 

@@ -45,7 +45,7 @@ func (k *Lock) guard(ctx context.Context, tx driver.Tx) error {
 	if err := k.notHeld(); err != nil {
 		return err
 	}
-	err := guarder.Guard(ctx, h.grant, tx)
+	err := guarder.Guard(ctx, []driver.Grant{h.grant}, tx)
 	// A loss cancels a tx begun on the lock's context, which would otherwise
 	// hide the reason behind "transaction has already been rolled back".
 	if notHeld := k.notHeld(); notHeld != nil {

@@ -105,11 +105,8 @@ func (l *Locker) keep(ctx context.Context, p parting, d time.Duration) error {
 
 func (l *Locker) resumerFor(d detached) (driver.Resumer, error) {
 	resumer, ok := l.driver.(driver.Resumer)
-	switch {
-	case !ok:
+	if !ok {
 		return nil, unsupported("Detach or Resume; use the lock table or Redis")
-	case !resumer.CanResume(driver.Request{Shared: d.Shared, Limit: d.Limit}):
-		return nil, unsupported("Detach or Resume for this kind of lock")
 	}
 	return resumer, nil
 }

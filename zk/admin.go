@@ -91,13 +91,13 @@ func (s session) describe(name string, now time.Time) (info driver.Info, err err
 	return info, err
 }
 
-func (b *backend) Revoke(ctx context.Context, name string) error {
+func (b *backend) Revoke(ctx context.Context, name string, _ int64) error {
 	return b.onHolder(ctx, name, func(path, owner string) conn.Op {
 		return &zk.SetDataRequest{Path: path, Data: encodeLabel(owner), Version: conn.AnyVersion}
 	})
 }
 
-func (b *backend) ForceRelease(ctx context.Context, name string) error {
+func (b *backend) ForceRelease(ctx context.Context, name string, _ int64) error {
 	return b.onHolder(ctx, name, func(path, _ string) conn.Op { return conn.Delete(path) })
 }
 

@@ -29,7 +29,7 @@ type Driver interface {
 	// Renew keeps each grant for Grant.Lease from the moment of this call, or
 	// only verifies it if it is Fixed. It gets at most [MaxRenewals] grants and
 	// returns one error for each, in order: nil, one that wraps [ErrLost] if
-	// the grant is gone or revoked, and any other if the outcome is unknown.
+	// the grant is gone or revoked, [ErrBrief], or any other if the outcome is unknown.
 	Renew(ctx context.Context, grants []Grant) []error
 
 	// Release removes whatever g.ID has in the store: a grant, a place in the
@@ -42,7 +42,8 @@ type Driver interface {
 	// again after [ErrUnavailable] or a timeout, for about one lease. A driver
 	// frees its own resources for the ID on the first call.
 	//
-	// It wraps [ErrLost] if it is certain that the ID no longer held the name.
+	// It wraps [ErrLost] if it is certain that the grant had been lost or
+	// revoked. A repeat of a call that may have taken effect is no loss.
 	Release(ctx context.Context, g Grant) error
 }
 
@@ -64,6 +65,10 @@ type Request struct {
 	// it is granted or calls Release, so the driver may queue the ID, and may
 	// call Wake whenever another attempt is worthwhile. Wake never blocks.
 	Wake func()
+
+	// Under is the grants, of any driver, that cannot end before this wait does.
+	// A driver may use them to answer [ErrDeadlock]. They have a Name and a Token.
+	Under []Grant
 }
 
 // Grant returns the grant that answers r with the given fencing token.
@@ -88,29 +93,13 @@ type Grant struct {
 	// It is zero unless the driver granted a queued ID ahead of its next call.
 	Age time.Duration
 
+	// Brief, if above zero, is less than Lease and takes its place until Renew
+	// has returned nil for the grant. The Locker calls Renew within moments, so
+	// only a hold that is over by then saves that call. A Fixed grant has none.
+	Brief time.Duration
+
 	// Ref is the driver's own. It comes back unchanged with the grant.
 	Ref string
-}
-
-// Guarder is a driver that can tie a transaction to a grant.
-type Guarder interface {
-	// Guard wraps [ErrLost] unless it has made sure that no later grant that
-	// conflicts with g has been made, or will be before tx ends.
-	Guard(ctx context.Context, g Grant, tx Tx) error
-}
-
-// Tx is an application's open transaction, from any SQL client.
-type Tx interface {
-	// Exec runs a statement and returns the number of rows that it affected.
-	Exec(ctx context.Context, query string, args ...any) (int64, error)
-	// QueryRow runs a query. If there is no row, the error of Scan matches
-	// database/sql's ErrNoRows.
-	QueryRow(ctx context.Context, query string, args ...any) Row
-}
-
-// Row is the result of [Tx.QueryRow].
-type Row interface {
-	Scan(dest ...any) error
 }
 
 // Lister is a driver that can show who holds what.
@@ -152,13 +141,15 @@ type Waiter struct {
 }
 
 // Revoker is a driver that lets an operator take a name from its holders.
-// Neither method fails for a name that is free.
+// With a token of zero both methods act on every holder, and neither fails for
+// a name that is free. With any other they act on that grant alone, in one
+// atomic step, and wrap [ErrLost] if it does not hold the name.
 type Revoker interface {
-	// Revoke makes Renew report ErrLost to the present holders. Their grants
+	// Revoke makes Renew report ErrRevoked to the present holders. Their grants
 	// stand until they are released or expire.
-	Revoke(ctx context.Context, name string) error
+	Revoke(ctx context.Context, name string, token int64) error
 	// ForceRelease ends the present grants at once.
-	ForceRelease(ctx context.Context, name string) error
+	ForceRelease(ctx context.Context, name string, token int64) error
 }
 
 // TickRecorder is a driver that keeps the last finished tick of each name,
@@ -185,4 +176,16 @@ type Closer interface {
 	// Close is called by Locker.Close, after the last Release. It never
 	// closes what the application lent to the driver.
 	Close(ctx context.Context) error
+}
+
+// Combiner is a driver that can ask for several names in one step. The requests
+// have distinct names and IDs, and are otherwise alike. Afterwards each grant
+// is renewed and released by itself, and each ID is owed a Release as after Acquire.
+type Combiner interface {
+	// AcquireAll is Acquire for all of the names or none. It returns a grant for
+	// each request, in order. Two such calls never wait for each other in a cycle.
+	AcquireAll(ctx context.Context, reqs []Request) ([]Grant, error)
+	// AcquireAny grants the first of the names that is free. The requests have no
+	// Wake, and after a grant only its own ID is owed a Release.
+	AcquireAny(ctx context.Context, reqs []Request) (Grant, error)
 }

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 )
@@ -12,6 +13,8 @@ var (
 	ErrLocked = errors.New("lock is busy")
 	// ErrLost means that a grant has ended without being released.
 	ErrLost = errors.New("lock was lost")
+	// ErrDeadlock means that a wait was ended because it is part of a cycle.
+	ErrDeadlock = errors.New("deadlock")
 	// ErrNotMigrated means that the store lacks the schema.
 	ErrNotMigrated = errors.New(`run migrations.Up or "sqllock migrate up"`)
 	// ErrLimitClash means that the name is in use with another number of permits.
@@ -23,6 +26,18 @@ var (
 	// "not now". It is the only failure that the Locker tries again.
 	ErrUnavailable = errors.New("store is unavailable")
 )
+
+// The reasons for [ErrLost], which each of them matches. A driver wraps one
+// wherever its store can tell.
+var (
+	ErrExpired   = fmt.Errorf("%w: its lease expired", ErrLost)
+	ErrRevoked   = fmt.Errorf("%w: it was revoked", ErrLost)
+	ErrForcedOut = fmt.Errorf("%w: it was forced out", ErrLost)
+)
+
+// ErrBrief is Renew's answer for a grant that has been kept for only another
+// Grant.Brief. The Locker tries again within a third of that.
+var ErrBrief = errors.New("the grant was renewed only briefly")
 
 // ErrNotSent is wrapped by Acquire, beside the cause, when the attempt is
 // certain to have left nothing in the store or in the driver. It spares the
@@ -46,6 +61,9 @@ type Busy struct {
 	Left time.Duration
 	// Guarded says that an open guarded transaction is what keeps the name.
 	Guarded bool
+	// Stuck, if not nil, says why the name will stay busy until somebody acts, and
+	// what to do. The Locker logs it once for each wait, and adds it to its error.
+	Stuck error
 }
 
 func (b *Busy) Error() string {
@@ -55,6 +73,9 @@ func (b *Busy) Error() string {
 	}
 	if b.Guarded {
 		text += `: a transaction that an earlier holder guarded is still open; "sqllock show" finds its session`
+	}
+	if b.Stuck != nil {
+		text += ": " + b.Stuck.Error()
 	}
 	return text
 }

@@ -36,9 +36,8 @@ type Keeper interface {
 type Resumer interface {
 	Keeper
 
-	// CanResume reports, without I/O, whether Resume serves grants with the
-	// Shared and Limit of req. The Locker asks before it calls Keep.
-	CanResume(req Request) bool
+	// Detach is Keep for a grant that its holder has not finished with.
+	Detach(ctx context.Context, g Grant, d time.Duration) error
 
 	// Resume puts req.ID in the place of from in one atomic step, ahead of any
 	// waiter, with a higher token and a lease of req.Lease as Acquire would

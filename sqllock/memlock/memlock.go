@@ -95,7 +95,9 @@ func (m *memory) Keep(_ context.Context, g driver.Grant, d time.Duration) error 
 	return m.update(g.Name, func(n *lockstate.State) error { return n.Keep(g, d) })
 }
 
-func (*memory) CanResume(driver.Request) bool { return true }
+func (m *memory) Detach(ctx context.Context, g driver.Grant, d time.Duration) error {
+	return m.Keep(ctx, g, d)
+}
 
 func (m *memory) Resume(_ context.Context, from driver.Grant, req driver.Request) (g driver.Grant, err error) {
 	err = m.update(req.Name, func(n *lockstate.State) (err error) {
@@ -139,14 +141,14 @@ func (m *memory) List(_ context.Context, prefix string) (infos []driver.Info, er
 	return infos, nil
 }
 
-func (m *memory) Revoke(_ context.Context, name string) error {
+func (m *memory) Revoke(_ context.Context, name string, _ int64) error {
 	return m.update(name, func(n *lockstate.State) error {
 		n.Revoke(n.Holders())
 		return nil
 	})
 }
 
-func (m *memory) ForceRelease(_ context.Context, name string) error {
+func (m *memory) ForceRelease(_ context.Context, name string, _ int64) error {
 	return m.update(name, func(n *lockstate.State) error {
 		n.ForceRelease(n.Holders(), false)
 		return nil

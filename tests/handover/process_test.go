@@ -112,7 +112,7 @@ func TestSendersGuardFailsAfterAHandOver(t *testing.T) {
 		inDatabase := func() error {
 			tx := check.Begin(t, db, sql.LevelDefault)
 			defer func() { _ = tx.Rollback() }()
-			return guarder.Guard(ctx, d.kept, sqllock.AsTx(tx))
+			return guarder.Guard(ctx, []driver.Grant{d.kept}, sqllock.AsTx(tx))
 		}
 
 		for i, mode := range []sqllock.Option{{}, sqllock.WithLimit(2)} {

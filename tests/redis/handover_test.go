@@ -42,7 +42,7 @@ func newHandOver(ctx context.Context, t *testing.T, name string) handOver {
 	must(t, h.Keep(ctx, g, time.Minute))
 	_, err = h.Resume(ctx, g, request("warm"))
 	must(t, err)
-	must(t, d.(driver.Revoker).Revoke(ctx, "warm"))
+	must(t, d.(driver.Revoker).Revoke(ctx, "warm", 0))
 	h.grant, err = d.Acquire(ctx, request(name))
 	must(t, err)
 	return h
@@ -118,7 +118,7 @@ func TestRevokeFollowsAHandOver(t *testing.T) {
 	ctx, name := begin(t)
 	h := newHandOver(ctx, t, name)
 	mark, done := h.proxy.HoldRequest(proxy.Containing(h.grant.ID)), make(chan error, 1)
-	go func() { done <- h.Driver.(driver.Revoker).Revoke(ctx, name) }()
+	go func() { done <- h.Driver.(driver.Revoker).Revoke(ctx, name, 0) }()
 	await(ctx, t, mark.Caught, "the mark to be sent")
 	must(t, h.Keep(ctx, h.grant, time.Minute))
 	next, err := h.Resume(ctx, h.grant, request(name))

@@ -23,7 +23,7 @@ func warm(ctx context.Context, t *testing.T, d driver.Driver) driver.Driver {
 	g, err := d.Acquire(ctx, request("warm"))
 	must(t, err)
 	must(t, d.Renew(ctx, []driver.Grant{g})[0])
-	must(t, d.(driver.Revoker).ForceRelease(ctx, "warm"))
+	must(t, d.(driver.Revoker).ForceRelease(ctx, "warm", 0))
 	return d
 }
 

@@ -32,7 +32,7 @@ func TestForcedOutHolderIsNotRenewedBesideItsSuccessor(t *testing.T) {
 			return holders[0].ExpiresAt
 		}
 		old := grant(ctx, t, d, 1, true)
-		check.OK(t, d.ForceRelease(ctx, "n"))
+		check.OK(t, d.ForceRelease(ctx, "n", 0))
 		successor := grant(ctx, t, d, 2, false)
 		successor.Lease *= 2
 		before := ends()

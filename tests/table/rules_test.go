@@ -111,9 +111,9 @@ func TestServersAgreeWithTheRules(t *testing.T) {
 func (m *match) play(a *actor) {
 	switch die := m.random.IntN(20); {
 	case die == 0:
-		m.agree("revoke", a.Revoke(m.ctx, "n"), func(n *lockstate.State) error { n.Revoke(n.Holders()); return nil })
+		m.agree("revoke", a.Revoke(m.ctx, "n", 0), func(n *lockstate.State) error { n.Revoke(n.Holders()); return nil })
 	case die == 1:
-		m.agree("force", a.ForceRelease(m.ctx, "n"), func(n *lockstate.State) error { n.ForceRelease(n.Holders(), true); return nil })
+		m.agree("force", a.ForceRelease(m.ctx, "n", 0), func(n *lockstate.State) error { n.ForceRelease(n.Holders(), true); return nil })
 	case a.waiting && die < 5:
 		m.giveUp(a)
 	case a.stored.Token == 0:

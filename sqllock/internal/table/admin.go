@@ -110,7 +110,7 @@ func (t *Table) read(ctx context.Context, name string) (census.Name, error) {
 // so that a late or repeated write never hits their successors.
 
 // Revoke implements driver.Revoker.
-func (t *Table) Revoke(ctx context.Context, name string) error {
+func (t *Table) Revoke(ctx context.Context, name string, _ int64) error {
 	n, err := t.read(ctx, name)
 	if err != nil || len(n.Holders) == 0 {
 		return err
@@ -142,7 +142,7 @@ func idsOf(n census.Name) []string {
 }
 
 // ForceRelease implements driver.Revoker.
-func (t *Table) ForceRelease(ctx context.Context, name string) error {
+func (t *Table) ForceRelease(ctx context.Context, name string, _ int64) error {
 	n, err := t.read(ctx, name)
 	if err != nil || len(n.Holders) == 0 {
 		return err

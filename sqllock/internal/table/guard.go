@@ -10,7 +10,16 @@ import (
 )
 
 // Guard implements driver.Guarder.
-func (t *Table) Guard(ctx context.Context, g driver.Grant, tx driver.Tx) error {
+func (t *Table) Guard(ctx context.Context, grants []driver.Grant, tx driver.Tx) error {
+	for _, g := range grants {
+		if err := t.guard(ctx, g, tx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *Table) guard(ctx context.Context, g driver.Grant, tx driver.Tx) error {
 	d := t.dialect.Load()
 	if d == nil {
 		return lockstate.ErrGone // this table has granted nothing

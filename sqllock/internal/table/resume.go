@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/locks/locks/internal/census"
 	"github.com/locks/locks/internal/lockstate"
@@ -12,8 +13,10 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// CanResume implements driver.Resumer.
-func (*Table) CanResume(driver.Request) bool { return true }
+// Detach implements driver.Resumer.
+func (t *Table) Detach(ctx context.Context, g driver.Grant, d time.Duration) error {
+	return t.Keep(ctx, g, d)
+}
 
 // Resume implements driver.Resumer.
 func (t *Table) Resume(ctx context.Context, from driver.Grant, req driver.Request) (g driver.Grant, err error) {
