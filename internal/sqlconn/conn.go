@@ -17,6 +17,7 @@ type Conn struct {
 	SQL *sql.Conn
 
 	pool      *Pool
+	purpose   purpose
 	borrowed  time.Time
 	session   *store.Session // nil until a Killer has been asked
 	broken    bool           // it must be closed
@@ -39,12 +40,22 @@ type Detector func(context.Context, *sql.Conn) (store.Dialect, error)
 // the statements as long again. Running out of that time is ErrUnavailable, and
 // never looks like the end of ctx.
 func (p *Pool) Do(ctx context.Context, limit time.Duration, detect Detector, fn func(context.Context, *sql.Conn, store.Dialect) error) error {
+	return p.do(ctx, ordinary, limit, detect, fn)
+}
+
+// Urgent is Do for heartbeats. It goes ahead of every other waiter, and one of
+// the share's connections is for it alone.
+func (p *Pool) Urgent(ctx context.Context, limit time.Duration, detect Detector, fn func(context.Context, *sql.Conn, store.Dialect) error) error {
+	return p.do(ctx, urgent, limit, detect, fn)
+}
+
+func (p *Pool) do(ctx context.Context, why purpose, limit time.Duration, detect Detector, fn func(context.Context, *sql.Conn, store.Dialect) error) error {
 	within, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	c := p.ready(within)
+	c := p.ready(within, why)
 	if c == nil {
 		var err error
-		if c, err = p.wait(within, newWaiter(ctx)); errors.Is(err, ErrNoConnection) && ctx.Err() == nil {
+		if c, err = p.wait(within, why); errors.Is(err, ErrNoConnection) && ctx.Err() == nil {
 			return p.Blame(ErrNoConnection)
 		} else if err != nil {
 			return err
@@ -55,10 +66,13 @@ func (p *Pool) Do(ctx context.Context, limit time.Duration, detect Detector, fn 
 	defer c.Put()
 
 	d, err := c.Detect(within, detect)
+	start := time.Now()
 	if err == nil {
 		err = c.Run(within, d, func() error { return fn(within, c.SQL, d) })
 	}
-	if err != nil && within.Err() != nil && ctx.Err() == nil {
+	if err == nil {
+		p.took.Store(int64(time.Since(start)))
+	} else if within.Err() != nil && ctx.Err() == nil {
 		return fmt.Errorf("%w: no answer within %v", driver.ErrUnavailable, limit.Round(time.Millisecond))
 	}
 	return err
@@ -76,7 +90,12 @@ func (c *Conn) Detect(ctx context.Context, detect Detector) (d store.Dialect, er
 // Run calls fn, whose statements use ctx and c.SQL, and returns once ctx has
 // ended. It classifies the error. If that is about the connection or the server,
 // c is broken from then on, and the server is made to end what it still runs.
+// Nothing is sent once the *sql.DB is closed.
 func (c *Conn) Run(ctx context.Context, d store.Dialect, fn func() error) error {
+	if err := c.pool.closed(); err != nil {
+		c.broken = true
+		return err
+	}
 	interrupter, _ := d.(store.Interrupter)
 	killer, _ := d.(store.Killer)
 	if unchainer, ok := d.(store.Unchainer); ok && !c.unchained {
@@ -121,6 +140,9 @@ func bounded(ctx context.Context, conn *sql.Conn, interrupter store.Interrupter,
 	}
 	return err
 }
+
+// Due reports whether the *sql.DB should have c back, to apply its lifetimes.
+func (c *Conn) Due() bool { return time.Since(c.borrowed) > dueAfter }
 
 // Broken reports whether Put will close c.
 func (c *Conn) Broken() bool { return c.broken }

@@ -16,6 +16,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/locks/locks/sqllock/driver"
@@ -44,31 +45,42 @@ var (
 // dialect.Explain does. It keeps nil, and is safe to apply twice.
 type Classifier func(error) error
 
+// purpose is what a connection is lent for.
+type purpose int
+
+const (
+	ordinary purpose = iota
+	spare
+	urgent
+	purposes
+)
+
 // Pool lends the connections of one *sql.DB. It is safe for concurrent use.
 type Pool struct {
 	db        *sql.DB
 	explain   Classifier
-	limit     int // of out and requests together
+	limit     int // of out and requests together; the last is for Urgent alone
 	dialLimit time.Duration
+	took      atomic.Int64 // the time.Duration of the last Do that succeeded
+	spareOut  atomic.Bool  // from the call of Spare until its connection is put back
 
 	mu       sync.Mutex
-	users    int
-	out      int   // connections taken from db, the next two among them
-	reserve  *Conn // kept back for the users
-	spare    *Conn
-	spareFor *waiter // the call of Spare, until its connection is put back
-	waiters  []*waiter
+	out      int           // connections taken from db
+	lent     [purposes]int // those of them that callers have
+	waiters  []*waiter     // the urgent ones first
 	requests []*request
 	warm     time.Time // until when db is likely to have a connection ready
 	queued   bool      // the oldest request found every connection of db in use
 	doubt    bool      // one has failed since a request last found one that answers
 	orphans  []orphan
+	keeping
 }
 
 // waiter is a call that waits for a connection. Its answer has room for one.
 type waiter struct {
-	ctx    context.Context
-	answer chan answer
+	ctx     context.Context
+	purpose purpose
+	answer  chan answer
 }
 
 type answer struct {
@@ -110,78 +122,52 @@ func (p *Pool) Roomy() bool {
 	return limit == 0 || limit > MaxShared
 }
 
-// Retain has a roomy share keep one connection back until the matching Release,
-// so that a busy application cannot starve a renewal. A small pool keeps none,
-// lest it starve the application.
-func (p *Pool) Retain() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.users++
-}
-
-// Release undoes one Retain.
-func (p *Pool) Release() {
-	var unused *Conn
-	p.mu.Lock()
-	p.users--
-	if p.users == 0 {
-		unused, p.reserve = p.reserve, nil
-	}
-	p.mu.Unlock()
-	if unused != nil {
-		p.giveBack(unused)
-	}
-}
-
 // Get returns a connection, which the caller must Put. It starts no goroutine
 // or timer if one is kept back, or was in use a moment ago. If ctx ends
 // first, the error wraps its error and ErrNoConnection.
-func (p *Pool) Get(ctx context.Context) (*Conn, error) {
-	if c := p.ready(ctx); c != nil {
-		return c, nil
-	}
-	return p.wait(ctx, newWaiter(ctx))
-}
+func (p *Pool) Get(ctx context.Context) (*Conn, error) { return p.get(ctx, ordinary) }
 
-// Spare is Get for the one connection of a roomy share that may be kept for
-// long, and may block. It counts among the MaxShared. Where the application
-// could use up its pool, the spare is not the connection that is kept back.
+// Spare is Get for the one connection of a roomy share that may block. It is
+// never the one that Retain keeps. Put it back once it is [Conn.Due].
 func (p *Pool) Spare(ctx context.Context) (*Conn, error) {
-	w, roomy := newWaiter(ctx), p.Roomy()
-	p.mu.Lock()
-	if !roomy || p.spareFor != nil {
-		p.mu.Unlock()
+	if !p.Roomy() || p.spareOut.Swap(true) {
 		return nil, ErrNoSpare
 	}
-	p.spareFor = w
-	p.mu.Unlock()
-
-	c, err := p.wait(ctx, w)
+	c, err := p.get(ctx, spare)
 	if err != nil {
-		p.mu.Lock()
-		p.spareFor = nil
-		p.mu.Unlock()
+		p.spareOut.Store(false)
 	}
 	return c, err
 }
 
-func newWaiter(ctx context.Context) *waiter { return &waiter{ctx, make(chan answer, 1)} }
+func (p *Pool) get(ctx context.Context, why purpose) (*Conn, error) {
+	if c := p.ready(ctx, why); c != nil {
+		return c, nil
+	}
+	return p.wait(ctx, why)
+}
+
+// room is how many more connections may be lent to callers that are not urgent.
+// The caller has p.mu.
+func (p *Pool) room() int { return p.limit - 1 - p.lent[ordinary] - p.lent[spare] }
 
 // ready returns a connection that is to be had without a wait, or nil.
-func (p *Pool) ready(ctx context.Context) *Conn {
+func (p *Pool) ready(ctx context.Context, why purpose) *Conn {
 	p.mu.Lock()
-	if c := p.reserve; c != nil {
-		p.reserve = nil
+	if c := p.takeKept(why); c != nil {
 		p.mu.Unlock()
 		return c
 	}
 	now := time.Now()
-	if now.After(p.warm) || p.doubt || len(p.waiters) > 0 || p.out+len(p.requests) >= p.limit || p.db.Stats().Idle == 0 {
+	// An urgent caller must be in line, to get whichever connection comes first.
+	if why == urgent || why == spare && p.lacksKept() || now.After(p.warm) || p.doubt || len(p.waiters) > 0 ||
+		p.room() == 0 || p.out+len(p.requests) >= p.limit || p.stats().Idle == 0 {
 		p.mu.Unlock()
 		return nil
 	}
-	p.warm = time.Time{} // it stands for one connection
+	p.warm, p.borrowed = time.Time{}, now // warm stands for one connection
 	p.out++
+	p.lent[why]++
 	p.mu.Unlock()
 
 	// This waits or dials only if the application has just taken that one.
@@ -190,25 +176,27 @@ func (p *Pool) ready(ctx context.Context) *Conn {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.out--
+		p.lent[why]--
 		p.ask()
 		return nil
 	}
-	return &Conn{SQL: conn, pool: p, borrowed: now}
+	return &Conn{SQL: conn, pool: p, purpose: why, borrowed: now}
 }
 
 // wait returns whichever comes first: a connection from db, or one that another
 // caller has finished with.
-func (p *Pool) wait(ctx context.Context, w *waiter) (*Conn, error) {
+func (p *Pool) wait(ctx context.Context, why purpose) (*Conn, error) {
 	if p.db == nil {
 		return nil, errNilDB
 	}
 	if ctx.Err() == nil {
+		w := &waiter{ctx, why, make(chan answer, 1)}
 		p.mu.Lock()
-		p.waiters = append(p.waiters, w)
-		if c := p.reserve; c != nil {
-			p.reserve = nil
-			p.place(c, true) // with a waiter in line, it goes to one or stays
+		at := len(p.waiters)
+		if why == urgent {
+			at = p.urgentWaiters()
 		}
+		p.waiters = slices.Insert(p.waiters, at, w)
 		p.ask()
 		p.mu.Unlock()
 
@@ -223,6 +211,14 @@ func (p *Pool) wait(ctx context.Context, w *waiter) (*Conn, error) {
 		}
 	}
 	return nil, p.Blame(fmt.Errorf("%w (%w)", ErrNoConnection, ctx.Err()))
+}
+
+// urgentWaiters counts the head of the line. The caller has p.mu.
+func (p *Pool) urgentWaiters() (n int) {
+	for n < len(p.waiters) && p.waiters[n].purpose == urgent {
+		n++
+	}
+	return n
 }
 
 // leave takes w out of the line, and reports false if it has been answered.
@@ -248,39 +244,52 @@ func (p *Pool) Blame(err error) error {
 		err, p.db.Stats().InUse)
 }
 
-// place gives a healthy connection to a waiter or, if keep is set, keeps it
-// back. It reports false if it did neither. The caller has p.mu.
-func (p *Pool) place(c *Conn, keep bool) bool {
-	keep = keep && p.users > 0 && p.reserve == nil
-	i := slices.IndexFunc(p.waiters, func(w *waiter) bool { return w != p.spareFor })
-	if i < 0 && len(p.waiters) > 0 && (!keep || p.db.Stats().MaxOpenConnections == 0) {
-		i, p.spare = 0, c
+// place finds a use for a healthy connection, and returns the one that is left
+// over for db, if any. used says that a caller has had c: then only a roomy share
+// may pass it on past the application's own waiters. The caller has p.mu.
+func (p *Pool) place(c *Conn, used bool) (surplus *Conn) {
+	roomy := p.shared() && p.Roomy()
+	if p.urgentWaiters() == 0 {
+		if roomy {
+			c = p.keep(c)
+		}
+		if c == nil || len(p.waiters) == 0 || p.room() == 0 || c.Due() || used && !roomy {
+			return c
+		}
 	}
-	switch {
-	case i >= 0:
-		p.waiters[i].answer <- answer{conn: c}
-		p.waiters = slices.Delete(p.waiters, i, i+1)
-	case keep:
-		p.reserve = c
-	}
-	return i >= 0 || keep
+	c.purpose = p.waiters[0].purpose
+	p.lent[c.purpose]++
+	p.answer(0, c)
+	return nil
+}
+
+// answer ends the wait of the waiter at i. The caller has p.mu.
+func (p *Pool) answer(i int, c *Conn) {
+	p.waiters[i].answer <- answer{conn: c}
+	p.waiters = slices.Delete(p.waiters, i, i+1)
 }
 
 func (p *Pool) put(c *Conn) {
-	keep := !c.broken && p.shared() && p.Roomy()
+	if c.purpose == spare {
+		defer p.spareOut.Store(false)
+	}
 	p.mu.Lock()
-	if c == p.spare {
-		p.spare, p.spareFor = nil, nil
+	p.lent[c.purpose]--
+	if !c.broken {
+		c = p.place(c, true)
 	}
-	placed := keep && p.place(c, true)
+	if c == nil {
+		p.ask()
+	}
 	p.mu.Unlock()
-	if !placed {
-		p.giveBack(c)
-	}
+	p.giveBack(c)
 }
 
-// giveBack frees the place of c only once db has it, or it is closed.
+// giveBack frees the place of c, which may be nil, only once db has it or it is closed.
 func (p *Pool) giveBack(c *Conn) {
+	if c == nil {
+		return
+	}
 	if c.broken {
 		Discard(c.SQL)
 	}
@@ -290,11 +299,7 @@ func (p *Pool) giveBack(c *Conn) {
 	defer p.mu.Unlock()
 	p.out--
 	if c.failed {
-		p.doubt = true
-		if c.orphan != nil && len(p.orphans) < maxOrphans {
-			p.orphans = append(p.orphans, *c.orphan)
-		}
-		p.mend()
+		p.suspect(c.orphan)
 	} else if !c.broken {
 		p.warm = c.borrowed.Add(warmFor)
 	}

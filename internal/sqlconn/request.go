@@ -2,7 +2,6 @@ package sqlconn
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"time"
@@ -23,21 +22,27 @@ const (
 // Pool's dialLimit.
 type request struct {
 	start  time.Time
-	checks bool // it began in doubt, and delivers only a connection that answers
+	checks bool // it delivers only a connection that answers
 }
 
-// ask makes sure of a request for each waiter, or of one for all of them while
-// the connections are in doubt. The caller has p.mu.
+// ask makes sure of a request for each waiter that could be served, or of one for
+// all of them while the connections are in doubt. The caller has p.mu.
 func (p *Pool) ask() {
-	wanted := len(p.waiters)
-	if wanted == 0 {
-		return
+	p.lendKept()
+	first := p.urgentWaiters()
+	wanted, ctx := first+min(len(p.waiters)-first, p.room()), context.Background()
+	most := wanted + maxOverdue
+	switch {
+	case wanted > 0:
+		ctx = p.waiters[len(p.waiters)-1].ctx
+	case p.wanted:
+		wanted, most = 1, 1
 	}
 	if p.doubt {
-		wanted = 1
+		wanted = min(wanted, 1)
 	}
-	for n := p.promising(); n < wanted && len(p.requests) < len(p.waiters)+maxOverdue && p.out+len(p.requests) < p.limit; n++ {
-		p.start(p.waiters[len(p.waiters)-1].ctx, nil)
+	for p.promising() < wanted && len(p.requests) < most && p.out+len(p.requests) < p.limit {
+		p.start(ctx)
 	}
 }
 
@@ -51,59 +56,82 @@ func (p *Pool) promising() (n int) {
 	return n
 }
 
-// mend starts to look for a connection that answers without waiting for a
-// caller, if a renewal will need it or the server has statements to end. The
-// one that is kept back is in doubt too. The caller has p.mu.
-func (p *Pool) mend() {
-	switch {
-	case p.reserve != nil:
-		kept := p.reserve.SQL
-		p.reserve = nil
-		p.out--
-		p.start(context.Background(), kept)
-	case (p.users > 0 || len(p.orphans) > 0) && p.promising() == 0 && p.out+len(p.requests) < p.limit:
-		p.start(context.Background(), nil)
+// suspect follows the failure of a connection. It looks for one that answers
+// without waiting for a caller, if a heartbeat will need it or the server has
+// statements to end. The caller has p.mu.
+func (p *Pool) suspect(o *orphan) {
+	p.doubt = true
+	if o != nil && len(p.orphans) < maxOrphans {
+		p.orphans = append(p.orphans, *o)
+	}
+	if c := p.takeKept(urgent); c != nil {
+		go func() {
+			defer c.Put()
+			// It may be the only one to be had, so it gets far longer than an idle one.
+			ctx, cancel := context.WithTimeout(context.Background(), 4*p.patience())
+			defer cancel()
+			c.broken = ping(ctx, c.SQL) != nil || p.endOrphans(ctx, c) != nil
+		}()
+	}
+	if (p.users > 0 || len(p.orphans) > 0) && p.promising() == 0 && p.out+len(p.requests) < p.limit {
+		p.start(context.Background())
 	}
 }
 
-// start begins a request, which tries kept first if that is not nil. The values
-// of ctx reach a connect hook. The caller has p.mu.
-func (p *Pool) start(ctx context.Context, kept *sql.Conn) {
-	stats := p.db.Stats()
+// start begins a request. The values of ctx reach a connect hook. The caller has p.mu.
+func (p *Pool) start(ctx context.Context) {
+	stats := p.stats()
 	if len(p.requests) == 0 {
-		p.queued = kept == nil && stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
+		p.queued = stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
 	}
-	r := &request{start: time.Now(), checks: p.doubt}
+	// A kept connection that works must not make way for one that has died while idle.
+	r := &request{start: time.Now(), checks: p.doubt || p.wanted && p.kept != nil}
 	p.requests = append(p.requests, r)
 	limit, reuse := p.dialLimit, stats.Idle > 0 && !r.checks
 	if reuse {
 		limit = reuseLimit
 	}
 	go func() {
-		// A deadline would reach the dialer, which reports it as a fault of the network.
-		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		ctx, cancel := cancelAfter(context.WithoutCancel(ctx), limit)
 		defer cancel()
-		defer time.AfterFunc(limit, cancel).Stop()
-		if err := p.serve(ctx, r, kept); err != nil {
+		if c, err := p.fetch(ctx, r); err != nil {
 			late := ctx.Err() != nil
 			p.fail(r, err, late, late && reuse)
+		} else {
+			p.deliver(r, c)
 		}
 	}()
 }
 
-func (p *Pool) serve(ctx context.Context, r *request, kept *sql.Conn) (err error) {
-	c := &Conn{pool: p}
-	if r.checks {
-		c.SQL, err = search(ctx, p.db, kept)
-	} else {
-		c.SQL, err = p.db.Conn(ctx)
+// cancelAfter is context.WithTimeout without the deadline, which would reach the
+// dialer and be reported as a fault of the network.
+func cancelAfter(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(d, cancel)
+	return ctx, func() {
+		timer.Stop()
+		cancel()
 	}
-	if err != nil {
-		return err
+}
+
+func (p *Pool) fetch(ctx context.Context, r *request) (c *Conn, err error) {
+	c = &Conn{pool: p}
+	if !r.checks {
+		c.SQL, err = p.db.Conn(ctx)
+	} else if c.SQL, err = search(ctx, p.db, p.patience()); err == nil {
+		err = p.endOrphans(ctx, c)
 	}
 	c.borrowed = time.Now()
+	return c, err
+}
+
+// endOrphans ends the abandoned statements through c, and closes c if ctx ends first.
+func (p *Pool) endOrphans(ctx context.Context, c *Conn) error {
 	for {
-		orphans := p.deliver(r, c)
+		p.mu.Lock()
+		orphans := p.orphans
+		p.orphans = nil
+		p.mu.Unlock()
 		if len(orphans) == 0 {
 			return nil
 		}
@@ -118,25 +146,18 @@ func (p *Pool) serve(ctx context.Context, r *request, kept *sql.Conn) (err error
 	}
 }
 
-// deliver ends r with c, unless it returns orphans that r must end first.
-func (p *Pool) deliver(r *request, c *Conn) (orphans []orphan) {
-	keep := p.shared() && p.Roomy()
+// deliver ends r with c.
+func (p *Pool) deliver(r *request, c *Conn) {
 	p.mu.Lock()
-	if r.checks && len(p.orphans) > 0 {
-		defer p.mu.Unlock()
-		orphans, p.orphans = p.orphans, nil
-		return orphans
-	}
 	p.finish(r)
 	p.out++
-	p.doubt = p.doubt && !r.checks
-	placed := p.place(c, keep)
-	p.ask()
-	p.mu.Unlock()
-	if !placed {
-		p.giveBack(c)
+	p.borrowed = c.borrowed
+	p.doubt = p.doubt && (!r.checks || len(p.orphans) > 0)
+	if c = p.place(c, false); c == nil {
+		p.ask()
 	}
-	return nil
+	p.mu.Unlock()
+	p.giveBack(c)
 }
 
 // fail passes on why db could not connect. A request that only ran out of time
@@ -152,10 +173,10 @@ func (p *Pool) fail(r *request, err error, late, suspicious bool) {
 	}
 	failure := answer{err: fmt.Errorf("%w: %w", ErrDial, p.explain(err))}
 	// Those who can share a connection that works go on waiting for it.
-	sharing := p.shared() && (p.out > 1 || p.out == 1 && p.spare == nil)
+	sharing := p.shared() && p.out > p.lent[spare]
 	told := 0
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
-		if sharing && w != p.spareFor || !p.shared() && told > 0 {
+		if sharing && w.purpose != spare || !p.shared() && told > 0 {
 			return false
 		}
 		told++
@@ -169,5 +190,6 @@ func (p *Pool) fail(r *request, err error, late, suspicious bool) {
 
 // finish forgets r. The caller has p.mu.
 func (p *Pool) finish(r *request) {
+	p.wanted = false
 	p.requests = slices.DeleteFunc(p.requests, func(other *request) bool { return other == r })
 }
