@@ -9,9 +9,11 @@
 //
 // A lock is one key that is set if absent, with an expiry and the grant's id.
 // Every other change is a script that compares the id first. So a lock excludes
-// for as long as Redis keeps the key. A restart, a failover or an eviction can
-// drop it, and a second holder then overlaps with the first until that one's
-// next renewal. [WithReplicas] and [NewRedlock] narrow those cases.
+// for as long as Redis keeps the key, and memory.go has the rules that cover the
+// ways in which it may not. A server that evicts is refused. One that a restart
+// can empty gives leases of at most 30 s, and nothing for that long after it
+// starts. Grants and renewals wait for as many replicas as the master has had.
+// [BestEffort] turns these rules off.
 //
 // A token is the server's clock in microseconds, or one more than the last
 // token if that is greater. If the last token is lost, tokens still rise

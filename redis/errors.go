@@ -8,8 +8,8 @@ import (
 )
 
 var (
-	errGone    = fmt.Errorf("%w: its key expired, was removed, or was lost by Redis", driver.ErrLost)
-	errRevoked = fmt.Errorf("%w: it was revoked", driver.ErrLost)
+	errGone    = fmt.Errorf("%w, or Redis lost its key", driver.ErrExpired)
+	errNoToken = fmt.Errorf("%w: no grant with that token holds the name", driver.ErrLost)
 	errShared  = fmt.Errorf("%w: Redis has exclusive locks only; Shared and WithLimit need the lock table", errors.ErrUnsupported)
 )
 

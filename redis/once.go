@@ -17,7 +17,11 @@ import (
 
 // lastTick returns the record and the server's clock, in microseconds.
 func (s server) lastTick(ctx context.Context, g driver.Grant) transport.Result {
-	return s.Do(ctx, transport.NewOp(lastTickScript, []string{lockKey(g.Name), tickKey(g.Name)}, g.ID))
+	o := transport.NewOp(lastTickScript, []string{lockKey(g.Name), tickKey(g.Name)}, g.ID)
+	if g.ID != "" {
+		o.Admit = mayRecord
+	}
+	return s.Do(ctx, o)
 }
 
 func tickTime(micros int64) time.Time {

@@ -15,13 +15,20 @@ type Option struct {
 	err   error
 }
 
-// WithReplicas makes a grant, a renewal and a tick of Once count only when n
-// replicas have confirmed it within timeout, which is from 1 ms to 5 s and
-// should be well under a third of the lease. Otherwise the call fails as
-// unavailable. A lock then survives a failover to one of those replicas, but
-// not to another, so give the number of all that can be promoted.
+// BestEffort is for locks of which a second holder only wastes work. The driver
+// then grants at once after a restart, accepts a server that evicts, runs Once
+// where ticks can be lost, and waits for no replica unless [WithReplicas] says so.
+func BestEffort() Option {
+	return Option{apply: func(c *transport.Config) { c.Unchecked = true }}
+}
+
+// WithReplicas makes a grant, a renewal and a tick of Once count only when at
+// least n replicas have confirmed it within timeout, which is from 1 ms to 5 s
+// and should be well under a third of the lease. Otherwise the call fails as
+// unavailable.
 //
-// By default nothing waits for replicas.
+// With or without it, they wait for as many replicas as the master has had, by
+// default for a second. This option also holds a new master to a number.
 func WithReplicas(n int, timeout time.Duration) Option {
 	switch {
 	case n < 1:
@@ -33,7 +40,7 @@ func WithReplicas(n int, timeout time.Duration) Option {
 }
 
 func newServer(client goredis.UniversalClient, options []Option) *transport.Server {
-	config := transport.Config{Probe: func(i int, nonce string, life time.Duration) *transport.Op {
+	config := transport.Config{ReplicaTimeout: time.Second, Probe: func(i int, nonce string, life time.Duration) *transport.Op {
 		return transport.NewOp(voidScript, []string{groups[i] + "void:" + nonce}, nonce, transport.Millis(life))
 	}}
 	for _, o := range options {

@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -43,15 +44,20 @@ func (d single) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 		return driver.Grant{}, notSent(errShared)
 	}
 	s := d.server
-	v := s.acquire(ctx, req.Name, s.acquireOp(req))
+	v := s.acquire(ctx, req, s.acquireOp(req))
 	switch {
+	case errors.Is(v.Err, driver.ErrLocked): // the server has just started
+		if req.Wake == nil {
+			_ = s.voidStrays(ctx, req.Name, req.ID)
+		}
+		return driver.Grant{}, v.Err
 	case v.Untouched:
 		return driver.Grant{}, notSent(v.Err)
 	case v.Err != nil:
 		return driver.Grant{}, v.Err
 	case v.granted():
 		s.Listener.Forget(lockKey(req.Name), req.ID)
-		return d.granted(ctx, req, v.token), nil
+		return d.granted(ctx, req, v.Result), nil
 	}
 	busy := &driver.Busy{Owner: v.holder.owner, Within: v.left, Left: v.left}
 	if req.Wake != nil {
@@ -66,9 +72,10 @@ func (d single) Acquire(ctx context.Context, req driver.Request) (driver.Grant, 
 // granted shuts out the other copies of the request, which would take the name
 // again if they arrived after this grant had been forced out. One that gets
 // past has another token, so it takes the name for nobody, and for one lease.
-func (d single) granted(ctx context.Context, req driver.Request, token int64) driver.Grant {
+func (d single) granted(ctx context.Context, req driver.Request, r transport.Result) driver.Grant {
 	_ = d.server.voidStrays(ctx, req.Name, req.ID)
-	return req.Grant(token)
+	req.Lease = leaseOn(r.Condition, req.Lease)
+	return req.Grant(r.First)
 }
 
 func (d single) Renew(ctx context.Context, grants []driver.Grant) []error {
@@ -81,11 +88,11 @@ func (d single) Release(ctx context.Context, g driver.Grant) error {
 }
 
 func (d single) Extend(ctx context.Context, g driver.Grant, by time.Duration) error {
-	return d.server.setEnd(ctx, renewScript, g, by)
+	return d.server.extend(ctx, g, by, 0)
 }
 
 func (d single) Keep(ctx context.Context, g driver.Grant, keep time.Duration) error {
-	return d.server.setEnd(ctx, keepScript, g, keep)
+	return d.server.keep(ctx, g, keep)
 }
 
 func (d single) Detach(ctx context.Context, g driver.Grant, keep time.Duration) error {
@@ -97,13 +104,13 @@ func (d single) Resume(ctx context.Context, from driver.Grant, req driver.Reques
 		return driver.Grant{}, notSent(errShared)
 	}
 	r := d.server.Do(ctx, d.server.grantOp(resumeScript, req, from.ID, from.Token))
-	if r.Untouched {
+	if r.Untouched && !errors.Is(r.Err, driver.ErrLocked) {
 		return driver.Grant{}, notSent(r.Err)
 	}
 	if err := standing(r); err != nil {
 		return driver.Grant{}, err
 	}
-	return d.granted(ctx, req, r.First), nil
+	return d.granted(ctx, req, r), nil
 }
 
 func (d single) List(ctx context.Context, prefix string) ([]driver.Info, error) {
@@ -114,22 +121,22 @@ func (d single) Holders(ctx context.Context, names []string) ([]driver.Info, err
 	return infosOf(d.server.holders(ctx, names))
 }
 
-func (d single) Revoke(ctx context.Context, name string, _ int64) error {
-	return d.takeAway(ctx, name, revokeScript)
+func (d single) Revoke(ctx context.Context, name string, token int64) error {
+	return d.takeAway(ctx, revoke, name, token)
 }
 
-func (d single) ForceRelease(ctx context.Context, name string, _ int64) error {
-	return d.takeAway(ctx, name, releaseScript)
+func (d single) ForceRelease(ctx context.Context, name string, token int64) error {
+	return d.takeAway(ctx, force, name, token)
 }
 
-// takeAway runs a script on the present grant of name, if there is one. It
+// takeAway acts on the present grant of name, if there is one. It
 // reads the grant first, so that a repeat of the script spares the next holder.
-func (d single) takeAway(ctx context.Context, name string, how *transport.Script) error {
+func (d single) takeAway(ctx context.Context, how bool, name string, token int64) error {
 	e, held, err := readEntry(name, d.server.Do(ctx, inspectOp(name)))
-	if !held {
+	if err != nil || !held && token == 0 {
 		return err
 	}
-	return d.server.takeAway(ctx, how, e)
+	return d.server.takeAway(ctx, how, name, e.id, token, e.AcquiredAt.UnixMicro())
 }
 
 func (d single) Close(ctx context.Context) error {

@@ -21,8 +21,8 @@ import (
 // must give the same servers, in any order. The options apply to each.
 //
 // A lock's lease is what was asked for, less 1% and 2 ms for the drift of the
-// servers' clocks. A server that has lost its data must stay away for the
-// longest lease in use, or it can vote for a second holder.
+// servers' clocks. A server that evicts, or that may have forgotten a lock in a
+// restart, gives no vote, as [New] would give no grant.
 //
 // Tokens rise however far the servers' clocks differ, as long as no server
 // loses its data. After such a loss they rise only if the clocks agree to within
@@ -76,7 +76,10 @@ func (d *redlock) Acquire(ctx context.Context, req driver.Request) (driver.Grant
 		attempts[i] = d.at(i).acquireOp(req)
 	}
 	votes := transport.Poll(ctx, d.members, transport.Answers[vote].Quorate, func(ctx context.Context, i int) (vote, error) {
-		v := d.at(i).acquire(ctx, req.Name, attempts[i])
+		v := d.at(i).acquire(ctx, req, attempts[i])
+		if errors.Is(v.Err, driver.ErrLocked) { // the server has just started, which is a vote against
+			return v, nil
+		}
 		return v, v.Err
 	})
 	if votes.Count(vote.granted) >= votes.Quorum() {
@@ -110,6 +113,9 @@ func (d *redlock) confirm(ctx context.Context, req driver.Request, votes transpo
 	}
 	d.forget(req.Name, req.ID)
 	d.voidStrays(ctx, req, votes)
+	for _, v := range votes.Values() {
+		req.Lease = leaseOn(v.Condition, req.Lease)
+	}
 	g := req.Grant(token)
 	g.Lease, g.Ref = req.Lease-drift(req.Lease), strconv.FormatInt(transport.Millis(req.Lease), 10)
 	return g, nil
@@ -150,7 +156,7 @@ func (d *redlock) undo(ctx context.Context, req driver.Request, votes transport.
 			_, err := splitLoss(m.release(ctx, req.Grant(0)))
 			return struct{}{}, err
 		case v.Value.granted():
-			return struct{}{}, m.Do(ctx, transport.NewOp(undoScript, []string{lockKey(req.Name)}, req.ID, v.Value.since)).Err
+			return struct{}{}, m.undo(ctx, req.Name, req.ID, v.Value.since)
 		}
 		return struct{}{}, v.Err
 	})
@@ -161,6 +167,10 @@ func (d *redlock) undo(ctx context.Context, req driver.Request, votes transport.
 func (d *redlock) busy(req driver.Request, votes transport.Answers[vote]) *driver.Busy {
 	busy, most, live := new(driver.Busy), 0, false
 	for i, a := range votes {
+		if starting := new(driver.Busy); errors.As(a.Value.Err, &starting) {
+			busy.Stuck = fmt.Errorf("server %d of the Redlock: %w", i+1, starting.Stuck)
+			continue
+		}
 		if a.Err != nil || a.Value.granted() {
 			continue
 		}
@@ -170,6 +180,9 @@ func (d *redlock) busy(req driver.Request, votes transport.Answers[vote]) *drive
 		if req.Wake != nil && d.at(i).Listener.Watch(lockKey(req.Name), req.ID, req.Wake) {
 			live = true
 		}
+	}
+	if most >= votes.Quorum() {
+		busy.Stuck = nil
 	}
 	busy.Left, busy.Pushed = busy.Within, live && most >= votes.Quorum()
 	return busy
@@ -232,13 +245,13 @@ func (d *redlock) Renew(ctx context.Context, grants []driver.Grant) []error {
 }
 
 func (d *redlock) Extend(ctx context.Context, g driver.Grant, by time.Duration) error {
-	return d.agree(ctx, func(ctx context.Context, s server) error { return s.setEnd(ctx, renewScript, byID(g), by+drift(by)) })
+	return d.agree(ctx, func(ctx context.Context, s server) error { return s.extend(ctx, byID(g), by, drift(by)) })
 }
 
 // Keep has no Resume to go with it: those who raced for one handle could split
 // the votes, so that none had the lock, and the handle was spent.
 func (d *redlock) Keep(ctx context.Context, g driver.Grant, keep time.Duration) error {
-	return d.agree(ctx, func(ctx context.Context, s server) error { return s.setEnd(ctx, keepScript, byID(g), keep+drift(keep)) })
+	return d.agree(ctx, func(ctx context.Context, s server) error { return s.keep(ctx, byID(g), keep+drift(keep)) })
 }
 
 // Release has done its job once a majority is without the grant.

@@ -3,6 +3,7 @@ package redis
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/locks/locks/redis/internal/transport"
@@ -71,17 +72,17 @@ func commonest[K comparable](entries []entry, key func(entry) K) (largest []entr
 	return largest
 }
 
-func (d *redlock) Revoke(ctx context.Context, name string, _ int64) error {
-	return d.takeAway(ctx, name, revokeScript)
+func (d *redlock) Revoke(ctx context.Context, name string, token int64) error {
+	return d.takeAway(ctx, revoke, name, token)
 }
 
-func (d *redlock) ForceRelease(ctx context.Context, name string, _ int64) error {
-	return d.takeAway(ctx, name, releaseScript)
+func (d *redlock) ForceRelease(ctx context.Context, name string, token int64) error {
+	return d.takeAway(ctx, force, name, token)
 }
 
 // takeAway learns the ids before it acts, so that a slow server cannot apply it
 // to the next holder.
-func (d *redlock) takeAway(ctx context.Context, name string, how *transport.Script) error {
+func (d *redlock) takeAway(ctx context.Context, how bool, name string, token int64) error {
 	seen, err := survey(ctx, d, func(ctx context.Context, s server) (entry, error) {
 		e, _, err := readEntry(name, s.Do(ctx, inspectOp(name)))
 		return e, err
@@ -94,15 +95,24 @@ func (d *redlock) takeAway(ctx context.Context, name string, how *transport.Scri
 		byGrant[e.id] = append(byGrant[e.id], e)
 	}
 	delete(byGrant, "")
+	if token != 0 {
+		// Its token is on a majority, and so on one of these servers.
+		maps.DeleteFunc(byGrant, func(_ string, votes []entry) bool {
+			return !d.mayHold(len(votes), len(seen)) || !slices.ContainsFunc(votes, func(e entry) bool { return e.Token == token })
+		})
+		if len(byGrant) == 0 {
+			return errNoToken
+		}
+	}
 	_, err = survey(ctx, d, func(ctx context.Context, s server) (struct{}, error) {
 		for id, votes := range byGrant {
-			if how == releaseScript && d.mayHold(len(votes), len(seen)) {
+			if how == force && d.mayHold(len(votes), len(seen)) {
 				// A vote that arrives late, and one on a server that this call
 				// misses, could make a majority again. A full server still deletes.
 				_ = s.void(ctx, name, id)
 			}
 			// Each server has its own SINCE, so the id alone must match.
-			if err := s.takeAway(ctx, how, entry{Info: driver.Info{Name: name}, id: id}); err != nil {
+			if err := s.takeAway(ctx, how, name, id, 0, 0); err != nil {
 				return struct{}{}, err
 			}
 		}

@@ -22,7 +22,7 @@ var (
 	renewScript      = load(4, durable, "renew")
 	keepScript       = load(5, durable, "keep")
 	recordTickScript = load(6, durable, "numbers", "record_tick")
-	revokeScript     = load(7, local, "revoke")
+	takeAwayScript   = load(7, local, "take_away")
 	resumeScript     = load(8, durable, "numbers", "grant", "resume")
 	acquireScript    = load(9, durable, "numbers", "grant", "acquire")
 	confirmScript    = load(10, durable, "numbers", "confirm")

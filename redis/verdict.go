@@ -7,7 +7,7 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// standings are the servers' words on one grant: nil, errGone or errRevoked.
+// standings are the servers' words on one grant: nil, or why it is lost.
 type standings = transport.Answers[error]
 
 // splitLoss makes an answer of an error that may say that a grant is lost.
@@ -21,18 +21,20 @@ func splitLoss(err error) (standing, failure error) {
 // errOpen means that a grant may or may not stand on a majority.
 var errOpen = errors.New("undecided")
 
-// verdict returns nil, errGone, errRevoked or errOpen.
+// verdict returns nil, why the grant is lost, or errOpen.
 func verdict(as standings) error {
 	said := func(what error) int { return as.Count(func(err error) bool { return errors.Is(err, what) }) }
 	switch {
-	case said(errRevoked) > 0:
-		return errRevoked
+	case said(driver.ErrRevoked) > 0:
+		return driver.ErrRevoked
 	case said(nil) >= as.Quorum():
 		return nil
-	case said(errGone) > as.Spare():
-		return errGone
+	case said(driver.ErrLost) <= as.Spare():
+		return errOpen
+	case said(driver.ErrForcedOut) > 0:
+		return driver.ErrForcedOut
 	}
-	return errOpen
+	return errGone
 }
 
 func decided(as standings) bool { return !errors.Is(verdict(as), errOpen) }

@@ -57,14 +57,20 @@ local function stands(v, id, token)
   return is(v, id) and (token == '0' or token_of(v) == token)
 end
 
--- gone is the reply for a grant that is not there: 0, unless this server is a
--- replica, which may not have heard of it. A master refuses the write for its
--- argument.
-local function gone(lock)
+-- forced is the key that says that an id was forced out. It is in the lock's
+-- slot, and is not among KEYS since so few calls need it.
+local function forced(lock, id)
+  return string.sub(lock, 1, 13) .. 'forced:' .. id
+end
+
+-- gone is the reply for a grant that is not there: -2 if it was forced out, or
+-- else 0, unless this server is a replica, which may not have heard of it. A
+-- master refuses the write for its argument.
+local function gone(lock, id)
   if string.find(redis.pcall('PEXPIRE', lock, 'never').err, 'READONLY') then
     return {err = 'READONLY only the master can say that a lock is gone'}
   end
-  return 0
+  return (redis.pcall('GET', forced(lock, id)) == '' or redis.pcall('GET', forced(lock, kept(id))) == '') and -2 or 0
 end
 
 -- at_least returns ms, or what the lock has left if that is more.

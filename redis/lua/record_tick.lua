@@ -1,8 +1,8 @@
--- Returns 1, or 0 if the grant is gone.
+-- Returns 1, or what gone says.
 return each(function(k, a)
   local lock, record, id, token, tick = KEYS[k], KEYS[k + 1], ARGV[a], ARGV[a + 1], tonumber(ARGV[a + 2])
   if not stands(grant(lock), id, token) then
-    return gone(lock)
+    return gone(lock, id)
   end
   local last = number(record)
   if not last then

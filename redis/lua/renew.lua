@@ -1,10 +1,10 @@
 -- Makes a grant last at least ms. With 0 ms it only verifies.
--- Returns 1, 0 if the grant is gone, or -1 if it is revoked.
+-- Returns 1, -1 if the grant is revoked, or what gone says.
 return each(function(k, a)
   local lock, id, token, ms = KEYS[k], ARGV[a], ARGV[a + 1], ARGV[a + 2]
   local v = grant(lock)
   if not stands(v, id, token) then
-    return gone(lock)
+    return gone(lock, id)
   elseif revoked(v) then
     return -1
   elseif not held(v, id) then -- it is kept, and its end is settled

@@ -1,4 +1,4 @@
--- Takes back the Redlock vote of one attempt. The id will be used again, so a
+-- Takes back the key or Redlock vote of one attempt. The id will be used again, so a
 -- copy that arrives late must not match the vote of a later attempt. It wakes
 -- nobody, or waiters would keep waking each other on a holder's spare servers.
 -- Returns 1, or 0 if the vote was gone.

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/go-redsync/redsync/v4"
@@ -16,13 +18,23 @@ import (
 
 func init() {
 	experiments["redis"] = func(l *lab) {
-		url := must(servers.Get(servers.Redis)).URL
+		url := stockRedis()
 		ours := l.ours("sqllock redis", redis.New(l.goredis(url)))
+		check(ours.pair(l.ctx, "first")) // it waits until the server has been up for long enough
 		for _, w := range []workload{{workers: crowd}, {workers: crowd, fresh: true}, {workers: 1}} {
 			l.compare("Redis", w, l.redsync(url), l.rueidislock(url), ours)
 		}
 	}
 }
+
+// stockRedis is the URL of a server with the default settings. The tests' own
+// flushes each write, which would slow every lock that does not batch.
+var stockRedis = sync.OnceValue(func() string {
+	if os.Getenv(servers.Redis.Variable()) != "" {
+		return must(servers.Get(servers.Redis)).URL
+	}
+	return must(servers.New(servers.Redis, servers.StockRedis...)).URL
+})
 
 // goredis returns a client with a connection for each worker.
 func (l *lab) goredis(url string) *goredis.Client {

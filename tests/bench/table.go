@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 
 	"github.com/locks/locks/sqllock"
-	"github.com/locks/locks/tests/internal/servers"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -14,7 +13,7 @@ var sqlServers = []targets.Target{targets.Postgres, targets.MySQL, targets.Maria
 func init() {
 	experiments["table"] = func(l *lab) { againstTextbook(l, crowd) }
 	experiments["redsync"] = func(l *lab) {
-		redsync := l.redsync(must(servers.Get(servers.Redis)).URL)
+		redsync := l.redsync(stockRedis())
 		ours := l.ours("sqllock table on Postgres", sqllock.Table(l.connect(l.store(targets.Postgres)).DB))
 		l.compare("Postgres against Redis", workload{workers: crowd}, redsync, ours)
 		l.compare("Postgres against Redis", workload{workers: crowd, fresh: true}, redsync, ours)

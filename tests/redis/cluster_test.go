@@ -16,10 +16,10 @@ import (
 )
 
 // node starts a Cluster node that has met the given ones.
-func node(ctx context.Context, t *testing.T, others []*servers.Server) *servers.Server {
+func node(ctx context.Context, t *testing.T, others []*servers.Server, flags ...string) *servers.Server {
 	bus, err := servers.FreePort()
 	must(t, err)
-	s := private(t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no")
+	s := private(t, append([]string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no"}, flags...)...)
 	for _, other := range others {
 		must(t, dial(t, other.Addr).Do(ctx, "cluster", "meet", "127.0.0.1", s.Port, bus).Err())
 	}
@@ -27,9 +27,9 @@ func node(ctx context.Context, t *testing.T, others []*servers.Server) *servers.
 }
 
 // cluster starts three masters.
-func cluster(ctx context.Context, t *testing.T) (nodes []*servers.Server) {
+func cluster(ctx context.Context, t *testing.T, flags ...string) (nodes []*servers.Server) {
 	for i := range 3 {
-		s := node(ctx, t, nodes)
+		s := node(ctx, t, nodes, flags...)
 		client := dial(t, s.Addr)
 		must(t, client.ClusterAddSlotsRange(ctx, i*16384/3, (i+1)*16384/3-1).Err())
 		nodes = append(nodes, s)
@@ -160,10 +160,18 @@ func TestClusterWaitsForTheRightReplica(t *testing.T) {
 		broken(t, err, true, "0 of 1 replicas")
 	}
 
-	lock := free(ctx, t, patient, covered)
+	// With no option, each master waits for its own replicas.
+	must(t, replica.Do(ctx, "client", "pause", 3000, "write").Err())
+	_, err := open(t, urlOf(nodes, "mode=cluster")).Acquire(ctx, covered)
+	broken(t, err, true, "0 of 1 replicas")
+	must(t, replica.ClientUnpause(ctx).Err())
+	free(ctx, t, open(t, urlOf(nodes, "mode=cluster")), bare)
+
+	lock, err := patient.Acquire(ctx, covered)
+	must(t, err)
 	nodes[0].Crash()
 	must(t, replica.Do(ctx, "cluster", "failover", "takeover").Err())
-	_, err := persistently(ctx, t, hasty, covered)
+	_, err = persistently(ctx, t, hasty, covered)
 	is(t, err, sqllock.ErrLocked)
 	must(t, lock.Release(ctx))
 }

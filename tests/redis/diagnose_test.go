@@ -1,6 +1,8 @@
 package redis_test
 
 import (
+	"context"
+	"crypto/rand"
 	"maps"
 	"slices"
 	"strings"
@@ -35,26 +37,40 @@ func TestDiagnose(t *testing.T) {
 		}
 	}
 
-	group := several(t, 3, "--appendonly", "yes", "--appendfsync", "always")
+	group := several(t, 3)
 	s, admin := group[0], dial(t, group[0].Addr)
 	expect(s.URL, nil)
 	expect(urlOf(group, "mode=redlock"), nil)
 	expect(s.URL+"?replicas=1", levels{"replicas": doctor.Fail})
 	expect("redis://nobody:s3cret@"+s.Addr, levels{"connection": doctor.Fail})
 	must(t, admin.ACLSetUser(ctx, "blind", "on", ">s3cret", "+@connection").Err())
-	expect("redis://blind:s3cret@"+s.Addr, levels{"settings": doctor.Warn})
+	expect("redis://blind:s3cret@"+s.Addr, levels{"connection": doctor.Fail})
+	expect("redis://blind:s3cret@"+s.Addr+"?best_effort=true", levels{"connection": doctor.Warn})
 
 	group[1].Crash()
-	expect(urlOf(group, "mode=redlock&dialer_retries=1"), levels{"connection": doctor.Warn, "majority": doctor.Warn})
+	expect(urlOf(group, "mode=redlock"), levels{"connection": doctor.Warn, "majority": doctor.Warn})
 	group[2].Crash()
-	expect(urlOf(group, "mode=redlock&dialer_retries=1"), levels{"connection": doctor.Warn, "majority": doctor.Fail})
+	expect(urlOf(group, "mode=redlock"), levels{"connection": doctor.Warn, "majority": doctor.Fail})
 
 	replica := replicaOf(ctx, t, s, s.Addr)
-	expect(s.URL, levels{"replicas": doctor.Warn})
-	expect(s.URL+"?replicas=1", nil)
-	expect(replica.URL, levels{"read-only": doctor.Fail, "durability": doctor.Warn})
-	must(t, admin.Do(ctx, "config", "set", "appendfsync", "everysec", "maxmemory-policy", "volatile-lru").Err())
-	expect(s.URL+"?replicas=1", levels{"durability": doctor.Warn, "eviction": doctor.Warn})
-	must(t, admin.ConfigSet(ctx, "maxmemory", "1gb").Err())
-	expect(s.URL+"?replicas=1", levels{"durability": doctor.Warn, "eviction": doctor.Fail})
+	expect(s.URL, nil)
+	expect(s.URL+"?best_effort=true", levels{"replicas": doctor.Warn})
+	expect(replica.URL, levels{"read-only": doctor.Fail})
+	must(t, admin.ConfigSet(ctx, "maxmemory-policy", "volatile-lru").Err())
+	expect(s.URL, levels{"eviction": doctor.Warn})
+}
+
+// agree checks that the doctor fails the topics, in order, and no others. So must a try fail, or not.
+func agree(ctx context.Context, t *testing.T, url string, topics ...string) {
+	t.Helper()
+	var failed []string
+	for _, f := range diagnose(t, url) {
+		if f.Level == doctor.Fail {
+			failed = append(failed, f.Topic)
+		}
+	}
+	_, err := open(t, url).TryAcquire(ctx, rand.Text())
+	if !slices.Equal(slices.Compact(failed), topics) || (err == nil) != (len(topics) == 0) {
+		t.Errorf("%s: the doctor fails %q, want %q; a try gives %v", url, failed, topics, err)
+	}
 }

@@ -25,7 +25,7 @@ func TestUnreachableServer(t *testing.T) {
 	s := private(t)
 	s.Crash()
 	for _, mode := range []string{"", "mode=cluster", "mode=redlock", "master_name=m"} {
-		l := open(t, s.URL+"?dialer_retries=1&"+mode)
+		l := open(t, s.URL+"?max_retries=-1&"+mode)
 		_, err := l.Acquire(ctx, name)
 		broken(t, err, true, "connection refused")
 		is(t, err, driver.ErrNotSent)
@@ -142,7 +142,7 @@ func TestTLS(t *testing.T) {
 	roots.AppendCertsFromPEM(certPEM)
 	lock := free(ctx, t, locker(t, redis.New(closing(t, goredis.NewClient(&goredis.Options{Addr: addr, TLSConfig: &tls.Config{RootCAs: roots}})))), name)
 	busy(ctx, t, open(t, "rediss://"+addr+"?skip_verify=true"), name)
-	_, err = open(t, "rediss://"+addr+"?dialer_retries=1").Acquire(ctx, name)
+	_, err = open(t, "rediss://"+addr).Acquire(ctx, name)
 	broken(t, err, false, "certificate")
 	_, err = open(t, "redis://"+addr).TryAcquire(ctx, name, sqllock.WithLease(time.Second))
 	broken(t, err, true)

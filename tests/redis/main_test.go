@@ -47,7 +47,7 @@ func begin(t *testing.T) (context.Context, string) {
 	return ctx, "test:" + rand.Text()
 }
 
-// private starts a server that persists nothing.
+// private starts a server that keeps its locks in a restart, unless flags say otherwise.
 func private(t *testing.T, flags ...string) *servers.Server {
 	return servers.Private(t, servers.Redis, append([]string{"--save", "", "--repl-diskless-sync-delay", "0"}, flags...)...)
 }

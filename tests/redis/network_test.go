@@ -24,6 +24,7 @@ func warm(ctx context.Context, t *testing.T, d driver.Driver) driver.Driver {
 	must(t, err)
 	must(t, d.Renew(ctx, []driver.Grant{g})[0])
 	must(t, d.(driver.Revoker).ForceRelease(ctx, "warm", 0))
+	is(t, d.Release(ctx, g), driver.ErrForcedOut)
 	return d
 }
 

@@ -86,17 +86,15 @@ func TestSettingsThatCannotWorkEndLead(t *testing.T) {
 	broken(t, open(t, s.URL).Lead(ctx, name, succeed), false, "unknown command")
 }
 
+// multiDB has the mark of the MultiDBClient, which the oldest go-redis lacks.
+type multiDB struct{ goredis.UniversalClient }
+
+func (multiDB) ActiveDatabaseID() int { return 0 }
+
 func TestMultiDBClientIsRefused(t *testing.T) {
 	ctx, name := begin(t)
-	var databases []goredis.MultiDBClientConfig
-	for _, s := range several(t, 2) {
-		databases = append(databases, goredis.MultiDBClientConfig{Options: &goredis.Options{Addr: s.Addr}, Weight: 1})
-	}
-	client, err := goredis.NewMultiDBClient(ctx, &goredis.MultiDBOptions{Clients: databases})
-	must(t, err)
-	closing(t, client)
-	embedding := struct{ *goredis.MultiDBClient }{client}
-	for _, d := range []driver.Driver{redis.New(client), redis.New(embedding), redis.NewRedlock([]goredis.UniversalClient{client})} {
+	client := multiDB{dial(t, private(t).Addr)}
+	for _, d := range []driver.Driver{redis.New(client), redis.NewRedlock([]goredis.UniversalClient{client})} {
 		_, err := locker(t, d).TryAcquire(ctx, name)
 		is(t, err, sqllock.ErrInvalidArgument)
 		broken(t, err, false, "MultiDBClient")

@@ -52,7 +52,7 @@ func TestWaitingForReplicas(t *testing.T) {
 	broken(t, hasty.(driver.TickRecorder).RecordTick(ctx, kept, time.Now()), true, "0 of 1 replicas")
 	busy(ctx, t, locker(t, hasty), name)
 	// The refused grant is settled. A client that does not wait gets the name.
-	unsafe, err := open(t, master.URL).Acquire(ctx, name+"refused")
+	unsafe, err := open(t, master.URL+"?best_effort=true").Acquire(ctx, name+"refused")
 	must(t, err)
 
 	must(t, dial(t, replica.Addr).Do(ctx, "replicaof", "no", "one").Err())
@@ -82,7 +82,7 @@ func TestSentinelFailover(t *testing.T) {
 	})
 
 	url := "redis://" + sentinel.Addr + "?master_name=locks"
-	lock := free(ctx, t, open(t, url+"&replicas=1&replica_timeout=4s"), name)
+	lock := free(ctx, t, open(t, url), name)
 	waiting, granted := make(chan struct{}), make(chan *sqllock.Lock, 1)
 	waiter := open(t, url, sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
 		if e.Kind == sqllock.EventBusy {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
+	"github.com/locks/locks/tests/internal/servers"
 )
 
 func TestStoredFormat(t *testing.T) {
@@ -39,7 +40,7 @@ func TestStoredFormat(t *testing.T) {
 	must(t, l.Revoke(ctx, "order:42"))
 	holds("sqllock:{2b}:lock:order:42", fmt.Sprintf(value, "rw"), longLease)
 
-	must(t, d.Release(ctx, g))
+	is(t, d.Release(ctx, g), driver.ErrRevoked)
 	_, err = l.Once(ctx, "order:42", time.UnixMicro(1700000000000001), succeed)
 	must(t, err)
 	holds("sqllock:{2b}:tick:order:42", "1700000000000001", -1)
@@ -74,8 +75,8 @@ func TestNamesLeaveNoKeys(t *testing.T) {
 
 func TestTokensRiseAfterRestart(t *testing.T) {
 	ctx, name := begin(t)
-	s := private(t)
-	a, b := open(t, s.URL), open(t, s.URL)
+	s := private(t, servers.StockRedis...)
+	a, b := open(t, s.URL+"?best_effort=true"), open(t, s.URL+"?best_effort=true")
 	first := free(ctx, t, a, name, sqllock.WithLease(3*time.Second))
 	s.Crash()
 	must(t, s.Start())
@@ -106,7 +107,7 @@ func TestEarlierHolderRecordsNoTick(t *testing.T) {
 
 func TestLockSurvivesRestartWithAppendOnly(t *testing.T) {
 	ctx, name := begin(t)
-	s := private(t, "--appendonly", "yes", "--appendfsync", "always")
+	s := private(t)
 	lock := free(ctx, t, open(t, s.URL), name)
 	s.Crash()
 	must(t, s.Start())

@@ -18,7 +18,7 @@ func TestTickIsShownAndReset(t *testing.T) {
 	group := several(t, 3)
 	tick := time.UnixMicro(1700000000000001)
 	var admin ticks
-	for _, url := range []string{group[0].URL, urlOf(group, "mode=redlock&dialer_retries=1")} {
+	for _, url := range []string{group[0].URL, urlOf(group, "mode=redlock")} {
 		d := store(t, url).Driver
 		admin = d.(ticks)
 		for range 2 {

@@ -79,7 +79,7 @@ func TestLeastPermissions(t *testing.T) {
 	s := private(t)
 	for user, channels := range map[string]string{"full": "&sqllock:*", "deaf": "resetchannels"} {
 		must(t, dial(t, s.Addr).ACLSetUser(ctx, user, "on", ">pw", "~sqllock:*", channels, "+@connection", "+eval", "+evalsha", "+time", "+mget",
-			"+get", "+set", "+setrange", "+del", "+pexpire", "+pttl", "+publish", "+subscribe", "+unsubscribe", "+scan", "+wait").Err())
+			"+get", "+set", "+setrange", "+del", "+pexpire", "+pttl", "+publish", "+subscribe", "+unsubscribe", "+scan", "+wait", "+info", "+config|get").Err())
 		url := "redis://" + user + ":pw@" + s.Addr + "/3"
 		a, b := open(t, url), open(t, url)
 		lock := free(ctx, t, a, name)

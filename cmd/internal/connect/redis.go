@@ -26,32 +26,13 @@ type silent struct{}
 func (silent) Printf(context.Context, string, ...any) {}
 
 // redisURL is redis[s]://[USER:PASSWORD@]HOST[,HOST...][/DATABASE][?OPTIONS].
-// The options are those of go-redis, and mode, replicas and replica_timeout.
+// The options are those of go-redis, and mode, best_effort, replicas and replica_timeout.
 type redisURL struct {
 	url   url.URL // without a host, and with only the options of go-redis
 	hosts []string
 	mode  string
 
-	replicas int
-	options  []redis.Option
-
-	// These options are newer than the go-redis that the module asks for.
-	verifyNodes, anonymous, noPassword, noSentinelPassword bool
-}
-
-// newerTuning is the rest of such options. A command has no use for them.
-var newerTuning = []string{
-	"conn_max_lifetime_jitter", "conn_max_lifetime_reap_interval", "dialer_retries", "identity_suffix", "max_concurrent_dials",
-	"pipeline_min_idle_conns", "pipeline_pool_size", "pipeline_read_buffer_size", "pipeline_write_buffer_size",
-	"read_buffer_size", "route_by_latency_tolerance", "write_buffer_size",
-}
-
-// password makes go-redis log in as a user who has none, and so accepts any.
-func password(given string, none bool) string {
-	if given == "" && none {
-		return "none"
-	}
-	return given
+	options []redis.Option
 }
 
 func parseRedis(raw string) (*redisURL, error) {
@@ -95,16 +76,10 @@ func parseRedis(raw string) (*redisURL, error) {
 		r.hosts = append(r.hosts, host)
 	}
 	query.Del("addr")
-	for _, key := range newerTuning {
-		query.Del(key)
-	}
-	for key, field := range map[string]*bool{
-		"tls_verify_node_host": &r.verifyNodes, "disable_identity": &r.anonymous,
-		"auth_empty_password": &r.noPassword, "sentinel_auth_empty_password": &r.noSentinelPassword,
-	} {
-		if *field, err = strconv.ParseBool(cmp.Or(take(key), "false")); err != nil {
-			return nil, errors.New(key + " must be true or false")
-		}
+	if best, err := strconv.ParseBool(cmp.Or(take("best_effort"), "false")); err != nil {
+		return nil, errors.New("best_effort must be true or false")
+	} else if best {
+		r.options = append(r.options, redis.BestEffort())
 	}
 	err = r.waitFor(take("replicas"), take("replica_timeout"))
 	r.url.RawQuery = query.Encode()
@@ -129,14 +104,15 @@ func (r *redisURL) withPort(host string) (string, error) {
 	return host, nil
 }
 
-func (r *redisURL) waitFor(replicas, timeout string) (err error) {
+func (r *redisURL) waitFor(replicas, timeout string) error {
 	if replicas == "" || replicas == "0" {
 		if timeout != "" {
 			return errors.New("replica_timeout needs replicas=N")
 		}
 		return nil
 	}
-	if r.replicas, err = strconv.Atoi(replicas); err != nil || r.replicas < 0 {
+	n, err := strconv.Atoi(replicas)
+	if err != nil || n < 0 {
 		return errors.New("replicas must be a whole number, such as 1")
 	}
 	limit := time.Second
@@ -145,7 +121,7 @@ func (r *redisURL) waitFor(replicas, timeout string) (err error) {
 			return errors.New("replica_timeout must be from 1ms to 5s, with its unit")
 		}
 	}
-	r.options = []redis.Option{redis.WithReplicas(r.replicas, limit)}
+	r.options = append(r.options, redis.WithReplicas(n, limit))
 	return nil
 }
 
@@ -168,10 +144,6 @@ func (r *redisURL) clients() ([]goredis.UniversalClient, error) {
 			return nil, err
 		}
 		o.Addrs, o.ContextTimeoutEnabled = r.hosts, true
-		o.Password, o.DisableIdentity = password(o.Password, r.noPassword && o.Username != ""), r.anonymous
-		if r.verifyNodes && o.TLSConfig != nil {
-			o.TLSConfig.ServerName = ""
-		}
 		return []goredis.UniversalClient{goredis.NewClusterClient(o)}, nil
 	case "sentinel":
 		o, err := goredis.ParseFailoverURL(r.at(r.hosts[0]))
@@ -184,8 +156,6 @@ func (r *redisURL) clients() ([]goredis.UniversalClient, error) {
 			return nil, errors.New("locks are kept on the master; leave out replica_only, route_by_latency and route_randomly")
 		}
 		o.SentinelAddrs, o.ContextTimeoutEnabled = r.hosts, true
-		o.Password, o.DisableIdentity = password(o.Password, r.noPassword && o.Username != ""), r.anonymous
-		o.SentinelPassword = password(o.SentinelPassword, r.noSentinelPassword && o.SentinelUsername != "")
 		return []goredis.UniversalClient{goredis.NewFailoverClient(o)}, nil
 	case "":
 		if len(r.hosts) > 1 {
@@ -203,7 +173,6 @@ func (r *redisURL) clients() ([]goredis.UniversalClient, error) {
 			return nil, errors.Join(err, closeRedis(clients))
 		}
 		o.ContextTimeoutEnabled = true
-		o.Password, o.DisableIdentity = password(o.Password, r.noPassword && o.Username != ""), r.anonymous
 		clients = append(clients, goredis.NewClient(o))
 	}
 	return clients, nil
@@ -232,10 +201,11 @@ func openRedis(raw string) (*Store, error) {
 	s := &Store{Close: func() error { return closeRedis(clients) }}
 	if r.mode == "redlock" {
 		s.Driver = redis.NewRedlock(clients, r.options...)
-		s.Diagnose = func(ctx context.Context) []doctor.Finding { return r.diagnoseRedlock(ctx, clients) }
 	} else {
 		s.Driver = redis.New(clients[0], r.options...)
-		s.Diagnose = func(ctx context.Context) []doctor.Finding { return r.diagnose(ctx, clients[0]) }
 	}
+	s.Diagnose = s.Driver.(interface {
+		Diagnose(context.Context) []doctor.Finding
+	}).Diagnose
 	return s, nil
 }

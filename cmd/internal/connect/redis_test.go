@@ -61,6 +61,7 @@ func TestBadRedisURLs(t *testing.T) {
 		"a?replicas=all":                       "whole number",
 		"a?replicas=1&replica_timeout=1":       "with its unit",
 		"a?replica_timeout=1s":                 "needs replicas",
+		"a?best_effort=perhaps":                "true or false",
 		"a?colour=red":                         "colour",
 		":s3cret/s3cret@a":                     "percent-encode",
 		":1?s3cret@a":                          "percent-encode",
@@ -114,22 +115,4 @@ func FuzzRedisOptions(f *testing.F) {
 			t.Errorf("the password is in %q", err)
 		}
 	})
-}
-
-func TestOptionsOfANewerGoRedis(t *testing.T) {
-	r, err := parseRedis("rediss://app@a,b?mode=cluster&dialer_retries=1&read_buffer_size=4096&tls_verify_node_host=true&auth_empty_password=1")
-	if err != nil {
-		t.Fatal(err)
-	}
-	clients, err := r.clients()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = closeRedis(clients) }()
-	if o := clients[0].(*goredis.ClusterClient).Options(); o.TLSConfig.ServerName != "" || o.Password == "" {
-		t.Errorf("every node must be %q; it logs in: %v", o.TLSConfig.ServerName, o.Password != "")
-	}
-	if _, err := parseRedis("redis://a?disable_identity=perhaps"); err == nil {
-		t.Error("a value that is no boolean was taken")
-	}
 }

@@ -82,6 +82,7 @@ func (c *command) record(execErr error) {
 		default:
 			r.Reply, r.Err = parseReply(replies[i])
 		}
-		r.Untouched = r.Err != nil && !r.Unanswered && !partial
+		o.ran = o.ran || r.Err == nil || partial
+		r.Untouched = !o.ran && !r.Unanswered
 	}
 }

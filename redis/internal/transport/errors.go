@@ -60,6 +60,8 @@ func notNow(err error) bool {
 func (s *Server) explain(err error, keys []string) error {
 	untrusted := errors.As(err, new(*tls.CertificateVerificationError))
 	switch {
+	case errors.Is(err, errors.ErrUnsupported):
+		return err
 	case says(err, "FOREIGN 1"):
 		return Foreign(keys[0])
 	case says(err, "FOREIGN 2"):
@@ -67,11 +69,11 @@ func (s *Server) explain(err error, keys []string) error {
 	case says(err, "NOAUTH ", "WRONGPASS ", "AUTH ", "Client sent AUTH", "invalid password"), mentions(err, "unauthenticated"):
 		return fmt.Errorf("the Redis server wants another user name or password: %w", err)
 	case says(err, "NOPERM "), mentions(err, "The user executing the script", "ACL failure"):
-		return fmt.Errorf("the Redis user lacks a permission; see its ACL: %w", err)
+		return fmt.Errorf("the Redis user lacks a permission; see its ACL, which must have +info too: %w", err)
 	case says(err, "MOVED") && s.cluster == nil:
 		return fmt.Errorf("the Redis server is a Cluster node; use a Cluster client, or mode=cluster in a URL: %w", err)
 	case says(err, "unknown command"), mentions(err, "Unknown Redis command", "non deterministic", "Error compiling script"):
-		return fmt.Errorf("the server cannot run the lock's scripts; use a master of Redis 5 or later, with no command renamed: %w", err)
+		return fmt.Errorf("the server cannot run the lock's scripts; use a master of Redis 5 or later, with no command renamed, and a Sentinel only with master_name: %w", err)
 	case untrusted, says(err, "DENIED", "DB index", "invalid DB index", "SELECT is not allowed", "This instance has cluster support disabled"):
 		return fmt.Errorf("the settings of the Redis client do not fit the server: %w", err)
 	case errors.Is(err, goredis.ErrClosed):

@@ -29,11 +29,17 @@ func NewScript(source string, order int, durable bool) *Script {
 
 // Op is one operation of a script.
 type Op struct {
+	// Admit, if set, says why the op must not count on a master in some
+	// condition. Its error is the op's, as it is.
+	Admit func(*Condition) error
+
 	script *Script
 	keys   []string
 	id     string // the first argument
 	args   []any  // the others
 
+	ran      bool            // a copy was answered that may have changed the server
+	refused  bool            // by Admit
 	expected bool            // see Server.Expect
 	master   *goredis.Client // in a Cluster, the node that has the keys
 	// taken is set by the flight that sends the op or by the caller that gives
@@ -48,6 +54,17 @@ func NewOp(s *Script, keys []string, id string, args ...any) *Op {
 	return &Op{script: s, keys: keys, id: id, args: args}
 }
 
+// checked reports whether the op depends on the server's condition.
+func (o *Op) checked() bool { return o.Admit != nil || o.script.durable }
+
+// refusal leaves it to a replica to refuse the op.
+func (o *Op) refusal(c *Condition) error {
+	if o.Admit == nil || c == nil || !c.Master {
+		return nil
+	}
+	return o.Admit(c)
+}
+
 // Result is what a caller learns of an op.
 type Result struct {
 	Reply
@@ -57,6 +74,8 @@ type Result struct {
 	Unanswered bool
 	// Untouched says that the op has not changed the server and never will.
 	Untouched bool
+	// Condition is that of the server after a durable op, unless Config.Unchecked is set.
+	Condition *Condition
 }
 
 // await returns the result of a queued op, or the error of ctx. It reports

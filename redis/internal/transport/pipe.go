@@ -2,12 +2,9 @@ package transport
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/locks/locks/internal/batch"
 	"github.com/locks/locks/sqllock/driver"
@@ -32,6 +29,7 @@ type pipe struct {
 	server *Server
 	queue  *batch.Coalescer[*Op]
 	slots  chan struct{}
+	known  atomic.Pointer[Condition] // as last read
 }
 
 func newPipe(s *Server) *pipe {
@@ -57,7 +55,7 @@ func (p *pipe) launch(calls []*batch.Call[*Op]) {
 		vacate := sync.OnceFunc(func() { <-p.slots })
 		defer vacate()
 		defer context.AfterFunc(ctx, vacate)()
-		p.server.fly(ctx, ops)
+		p.fly(ctx, ops)
 	}()
 
 	timer := time.NewTimer(overtakeAfter)
@@ -66,68 +64,4 @@ func (p *pipe) launch(calls []*batch.Call[*Op]) {
 	case <-landed:
 	case <-timer.C:
 	}
-}
-
-// fly sends ops, and gives each its final result.
-func (s *Server) fly(ctx context.Context, ops []*Op) {
-	if len(ops) == 0 {
-		return
-	}
-	client := s.client
-	if s.cluster != nil && s.config.Replicas > 0 {
-		// WAIT vouches only for writes on its own connection, so go-redis must
-		// not route or redirect the commands one by one.
-		client = ops[len(ops)-1].master
-	}
-	commands := pack(ops, s.packing.size(ctx, client, s.config, len(ops)))
-	s.send(ctx, client, commands, false)
-	commands = slices.DeleteFunc(commands, func(c *command) bool { return !says(c.cmd.Err(), "NOSCRIPT") })
-	if len(commands) > 0 {
-		s.send(ctx, client, commands, true)
-	}
-
-	failed := false
-	for _, o := range ops {
-		if says(o.result.Err, "CROSSSLOT") { // the server has been sharded since the probe
-			s.packing.forbid()
-		}
-		if o.result.Err != nil {
-			o.result.Err, failed = s.explain(o.result.Err, o.keys), true
-		}
-	}
-	if failed && s.cluster != nil {
-		s.cluster.ReloadState(ctx) // the slot may have a new master
-	}
-	s.strays.land(ops)
-}
-
-// send runs one pipeline, which ends with WAIT if an op needs it.
-func (s *Server) send(ctx context.Context, client goredis.UniversalClient, commands []*command, full bool) {
-	pipeline, durable := client.Pipeline(), false
-	for _, c := range commands {
-		durable = durable || c.ops[0].script.durable
-		_ = pipeline.Process(ctx, c.prepare(ctx, full)) // only queues
-	}
-	var wait *goredis.Cmd
-	if durable && s.config.Replicas > 0 {
-		wait = pipeline.Do(ctx, "wait", s.config.Replicas, Millis(s.config.ReplicaTimeout))
-	}
-	_, err := pipeline.Exec(ctx)
-
-	for _, c := range commands {
-		c.record(err)
-		for _, o := range c.ops {
-			if wait != nil && o.script.durable && o.result.Err == nil && o.result.First > 0 {
-				o.result.Err = s.replicated(wait)
-			}
-		}
-	}
-}
-
-func (s *Server) replicated(wait *goredis.Cmd) error {
-	n, err := wait.Int()
-	if err == nil && n < s.config.Replicas {
-		return fmt.Errorf("%d of %d replicas confirmed the write within %v", n, s.config.Replicas, s.config.ReplicaTimeout)
-	}
-	return err
 }

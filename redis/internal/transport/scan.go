@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -13,15 +14,12 @@ const scanStep = 1000
 
 // Scan returns the keys that match pattern, on every master.
 func (s *Server) Scan(ctx context.Context, pattern string) ([]string, error) {
-	if s.refusal != nil {
-		return nil, s.refusal
-	}
-	if err := s.needsKnownClient("List"); err != nil {
+	if err := cmp.Or(s.refusal, s.needsKnownClient("List")); err != nil {
 		return nil, err
 	}
 	var mu sync.Mutex
 	found := map[string]struct{}{} // SCAN may repeat a key
-	scanNode := func(ctx context.Context, node goredis.Cmdable) error {
+	err := s.eachMaster(ctx, func(ctx context.Context, _ string, node goredis.UniversalClient) error {
 		keys := node.Scan(ctx, 0, pattern, scanStep).Iterator()
 		for keys.Next(ctx) {
 			mu.Lock()
@@ -29,18 +27,9 @@ func (s *Server) Scan(ctx context.Context, pattern string) ([]string, error) {
 			mu.Unlock()
 		}
 		return keys.Err()
-	}
-	err := detached(ctx, func(ctx context.Context) error {
-		if s.cluster == nil {
-			return scanNode(ctx, s.client)
-		}
-		return s.cluster.ForEachMaster(ctx, func(ctx context.Context, node *goredis.Client) error { return scanNode(ctx, node) })
 	})
-	switch {
-	case ctx.Err() != nil:
-		return nil, ctx.Err()
-	case err != nil:
-		return nil, s.explain(err, nil)
+	if err != nil {
+		return nil, err
 	}
 	return slices.Collect(maps.Keys(found)), nil
 }

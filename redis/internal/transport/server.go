@@ -13,9 +13,12 @@ import (
 
 // Config is the settings of a Server.
 type Config struct {
-	// Replicas, if above zero, must confirm each durable op within ReplicaTimeout.
+	// Replicas, or all that the master has had if those are more, must confirm
+	// each durable op within ReplicaTimeout.
 	Replicas       int
 	ReplicaTimeout time.Duration
+	// Unchecked leaves the server's Condition unread, so that it refuses no op.
+	Unchecked bool
 	// Probe returns an op that creates its one key for the given time. The keys
 	// for different i, from 0 to 63, have different hash tags.
 	Probe func(i int, nonce string, life time.Duration) *Op
@@ -121,12 +124,38 @@ func (s *Server) route(ctx context.Context, ops []*Op) (map[*pipe][]*Op, error) 
 			if o.master, err = s.cluster.MasterForKey(ctx, o.keys[0]); err != nil {
 				return s.explain(err, nil)
 			}
-			p, ok := s.pipes.Load(o.master.Options().Addr)
-			if !ok {
-				p, _ = s.pipes.LoadOrStore(o.master.Options().Addr, newPipe(s))
-			}
-			shares[p.(*pipe)] = append(shares[p.(*pipe)], o)
+			p := s.pipeTo(o.master)
+			shares[p] = append(shares[p], o)
 		}
 		return nil
 	})
 }
+
+func (s *Server) pipeTo(master *goredis.Client) *pipe {
+	p, ok := s.pipes.Load(master.Options().Addr)
+	if !ok {
+		p, _ = s.pipes.LoadOrStore(master.Options().Addr, newPipe(s))
+	}
+	return p.(*pipe)
+}
+
+// eachMaster calls fn for all masters at once. addr is empty outside a Cluster.
+// After an error the caller must leave fn's variables alone.
+func (s *Server) eachMaster(ctx context.Context, fn func(ctx context.Context, addr string, node goredis.UniversalClient) error) error {
+	if s.refusal != nil {
+		return s.refusal
+	}
+	err := detached(ctx, func(ctx context.Context) error {
+		if s.cluster == nil {
+			return fn(ctx, "", s.client)
+		}
+		return s.cluster.ForEachMaster(ctx, func(ctx context.Context, node *goredis.Client) error { return fn(ctx, node.Options().Addr, node) })
+	})
+	if err == nil || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return s.explain(err, nil)
+}
+
+// Checked reports whether ops depend on the server's [Condition].
+func (s *Server) Checked() bool { return !s.config.Unchecked }

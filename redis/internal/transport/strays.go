@@ -28,6 +28,11 @@ func (s *Server) Expect(o *Op) *Op {
 	return o
 }
 
+// Remember makes [Server.MayArrive] true for id, for [StrayLife].
+func (s *Server) Remember(id string) {
+	s.strays.land([]*Op{s.Expect(&Op{id: id, result: Result{Unanswered: true}})})
+}
+
 // MayArrive reports whether an expected op with the id could still run.
 func (s *Server) MayArrive(id string) bool {
 	s.strays.mu.Lock()

@@ -96,7 +96,7 @@ var lockerBugs = []bug{
 // backendBugs are in the backends other than the lock table.
 var backendBugs = []bug{
 	{"redis-release-ignores-holder", "redis/lua/release.lua",
-		swap("if not (is(v, id) or v and since_of(v) == since) then", "if not v then"),
+		swap("if not is(v, id) then", "if not v then"),
 		harness(redis, "stale release", history.OneHolder)},
 	{"redis-tick-ignores-holder", "redis/lua/record_tick.lua",
 		swap("if not stands(grant(lock), id, token) then", "if false then"),

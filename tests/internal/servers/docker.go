@@ -21,7 +21,7 @@ var images = map[Kind]struct {
 	Postgres:  {"postgres:15", "5432/tcp", "postgres://postgres@%s/postgres?sslmode=disable", map[string]string{"POSTGRES_HOST_AUTH_METHOD": "trust"}, []string{"-N", "400"}},
 	MySQL:     {"mysql:8.4", "3306/tcp", "mysql://root@%s/mysql", map[string]string{"MYSQL_ALLOW_EMPTY_PASSWORD": "1"}, []string{"--max-connections=400"}},
 	MariaDB:   {"mariadb:10.11", "3306/tcp", "mysql://root@%s/mysql", map[string]string{"MARIADB_ALLOW_EMPTY_ROOT_PASSWORD": "1"}, []string{"--max-connections=400"}},
-	Redis:     {"redis:7", "6379/tcp", "redis://%s/0", nil, nil},
+	Redis:     {"redis:7", "6379/tcp", "redis://%s/0", nil, durableRedis},
 	ZooKeeper: {"zookeeper:3.8", "2181/tcp", "zk://%s/sqllock", map[string]string{"ZOO_TICK_TIME": "250", "ZOO_MAX_CLIENT_CNXNS": "0", "ZOO_CFG_EXTRA": "maxSessionTimeout=120000"}, nil},
 }
 

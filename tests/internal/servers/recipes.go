@@ -186,10 +186,16 @@ func (s *Server) serveMySQL(command []string) {
 	}
 }
 
+// durableRedis spares a new server the wait that follows a restart, and lets it run Once.
+var durableRedis = []string{"--appendonly", "yes", "--appendfsync", "always"}
+
+// StockRedis is the flags that undo durableRedis.
+var StockRedis = []string{"--appendonly", "no", "--appendfsync", "everysec"}
+
 func redis(flags ...string) Recipe {
 	return func(s *Server) error {
 		program, err := Find("redis-server")
-		s.Command = append([]string{program, "--bind", "127.0.0.1", "--port", s.Port, "--dir", s.Dir}, flags...)
+		s.Command = slices.Concat([]string{program, "--bind", "127.0.0.1", "--port", s.Port, "--dir", s.Dir}, durableRedis, flags)
 		s.URL = "redis://" + s.Addr + "/0"
 		s.Ready = func(ctx context.Context) error { return s.Ask(ctx, "PING\r\nQUIT\r\n", "+PONG", "-NOAUTH") }
 		return err

@@ -15,7 +15,7 @@ import (
 
 func init() { logging.Disable() } // what go-redis logs also comes back as an error
 
-// dialRedis takes the options of go-redis, and mode, replicas and replica_timeout.
+// dialRedis takes the options of go-redis, and mode, best_effort, replicas and replica_timeout.
 func dialRedis(raw string) (*Client, error) {
 	u, hosts, err := splitHosts(raw)
 	if err != nil {
@@ -26,8 +26,11 @@ func dialRedis(raw string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	if query.Get("best_effort") == "true" {
+		options = append(options, redis.BestEffort())
+	}
 	mode := query.Get("mode")
-	for _, ours := range []string{"mode", "replicas", "replica_timeout"} {
+	for _, ours := range []string{"mode", "best_effort", "replicas", "replica_timeout"} {
 		query.Del(ours)
 	}
 	u.RawQuery = query.Encode()
