@@ -33,6 +33,7 @@ type contender struct {
 	hasDir   bool // dir has been seen to be a container of ours
 	watching string
 	unwanted bool
+	revoked  bool // as its release has found
 }
 
 func (b *backend) Acquire(ctx context.Context, req driver.Request) (grant driver.Grant, err error) {
@@ -66,7 +67,7 @@ func (b *backend) join(ctx context.Context, req driver.Request) (*contender, err
 	}
 	dir := b.dir(req.Name)
 	room := conn.Room(positionPrefix(dir, req.ID))
-	s, err := b.pool.Borrow(ctx, req.Lease, room)
+	s, err := b.pool.Lease(ctx, req.Lease, room)
 	if err != nil {
 		return nil, err
 	}
@@ -158,13 +159,17 @@ func (c *contender) enqueue(ctx context.Context, owner string) (alone bool, err 
 		}
 		c.hasDir = true
 	}
-	if err := s.ShowLife(ctx); err != nil {
+	acl, err := s.ACL()
+	if err == nil {
+		err = s.ShowLife(ctx)
+	}
+	if err != nil {
 		return false, err
 	}
 	// Rewriting the container returns its state in the same transaction: how
 	// many children it has, and the transaction's id, which is the node's czxid.
 	results, err := s.Write(c.dir,
-		&zk.CreateRequest{Path: positionPrefix(c.dir, c.id), Data: encodeLabel(owner), Acl: s.config.ACL, Flags: zk.FlagEphemeralSequential},
+		&zk.CreateRequest{Path: positionPrefix(c.dir, c.id), Data: encodeLabel(owner), Acl: acl, Flags: zk.FlagEphemeralSequential},
 		&zk.SetDataRequest{Path: c.dir, Data: []byte(dirMark), Version: conn.AnyVersion})
 	switch {
 	case errors.Is(err, zk.ErrNoNode):

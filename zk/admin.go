@@ -91,19 +91,20 @@ func (s session) describe(name string, now time.Time) (info driver.Info, err err
 	return info, err
 }
 
-func (b *backend) Revoke(ctx context.Context, name string, _ int64) error {
-	return b.onHolder(ctx, name, func(path, owner string) conn.Op {
+func (b *backend) Revoke(ctx context.Context, name string, token int64) error {
+	return b.onHolder(ctx, name, token, func(path, owner string) conn.Op {
 		return &zk.SetDataRequest{Path: path, Data: encodeLabel(owner), Version: conn.AnyVersion}
 	})
 }
 
-func (b *backend) ForceRelease(ctx context.Context, name string, _ int64) error {
-	return b.onHolder(ctx, name, func(path, _ string) conn.Op { return conn.Delete(path) })
+func (b *backend) ForceRelease(ctx context.Context, name string, token int64) error {
+	return b.onHolder(ctx, name, token, func(path, _ string) conn.Op { return conn.Delete(path) })
 }
 
-// onHolder applies one operation to the node of the present holder, if any. It
-// finds and acts in two calls, so that a repeat never hits the next holder.
-func (b *backend) onHolder(ctx context.Context, name string, action func(path, owner string) conn.Op) error {
+// onHolder applies one operation to the node of the present holder, if it has
+// the token or that is zero. It finds and acts in two calls, and a path is one
+// grant's alone, so that neither a delay nor a repeat hits the next holder.
+func (b *backend) onHolder(ctx context.Context, name string, token int64, action func(path, owner string) conn.Op) error {
 	dir := b.dir(name)
 	act, err := withSession(ctx, b, func(_ context.Context, s session) (conn.Op, error) {
 		if _, err := s.Write(dir, conn.Check(dir, conn.AnyVersion)); err != nil {
@@ -113,14 +114,25 @@ func (b *backend) onHolder(ctx context.Context, name string, action func(path, o
 		switch {
 		case len(queue) > 0:
 			holder, err := s.entry(queue[0].path)
+			if err == nil && token != 0 && holder.stat.Czxid != token {
+				return nil, errNoGrant
+			}
 			return action(queue[0].path, holder.owner), err
 		case foreign != "":
 			return nil, conn.Foreign(foreign)
 		}
 		return nil, err
 	})
+	tries := 0
 	if err == nil && act != nil {
-		_, err = withSession(ctx, b, func(_ context.Context, s session) ([]zk.MultiResponse, error) { return s.Write(dir, act) })
+		_, err = withSession(ctx, b, func(_ context.Context, s session) ([]zk.MultiResponse, error) {
+			tries++
+			return s.Write(dir, act)
+		})
+	}
+	// A try that got no answer may be what deleted the node.
+	if token != 0 && (err == nil && act == nil || errors.Is(err, zk.ErrNoNode) && tries < 2) {
+		return errNoGrant
 	}
 	return ignoreMissing(err)
 }

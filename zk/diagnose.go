@@ -6,12 +6,12 @@ import (
 	"io"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 
 	"github.com/locks/locks/internal/doctor"
+	"github.com/locks/locks/zk/internal/conn"
 )
 
 // Diagnose is the report of "sqllock doctor". It leaves no node behind.
@@ -51,11 +51,10 @@ func (b *backend) diagnoseServer(ctx context.Context, server string) doctor.Find
 }
 
 func (s session) diagnoseEnsemble() doctor.Finding {
-	config, _, err := s.Client.Get("/zookeeper/config")
+	voters, err := s.Voters()
 	if err != nil {
 		return doctor.New(doctor.Warn, "ensemble", "its members cannot be read: %v", err)
 	}
-	voters := strings.Count(string(config), ":participant")
 	switch {
 	case voters < 3:
 		return doctor.New(doctor.Warn, "ensemble", "locks stop when one server does; run three or five")
@@ -77,7 +76,7 @@ func (s session) diagnoseAccess() doctor.Finding {
 	case err != nil:
 		return doctor.New(doctor.Fail, "privileges", "%v", s.Explain(err))
 	case slices.ContainsFunc(acl, func(a zk.ACL) bool { return a.Scheme == "world" && a.Perms != zk.PermRead }):
-		return doctor.New(doctor.Warn, "privileges", "any client of the ensemble can change %q; use a new root with a user and password", s.locks)
+		return doctor.New(doctor.Warn, "privileges", "any client of the ensemble can change %q; restrict the ACLs of the root and what is under it, or use a new root with a user and password", s.locks)
 	}
 	return doctor.New(doctor.OK, "privileges", "%q is writable, and closed to anonymous clients", s.locks)
 }
@@ -85,13 +84,13 @@ func (s session) diagnoseAccess() doctor.Finding {
 // diagnoseLeases asks for the shortest and the longest lease that a Locker takes.
 func (b *backend) diagnoseLeases(ctx context.Context) doctor.Finding {
 	var granted []time.Duration
-	for _, lease := range []time.Duration{100 * time.Millisecond, 24 * time.Hour} {
-		s, err := b.pool.Borrow(ctx, lease, 0)
+	for _, lease := range []time.Duration{conn.MinLease, 24 * time.Hour} {
+		s, err := b.pool.Lease(ctx, lease, 0)
 		if err != nil {
 			return doctor.New(doctor.Fail, "lease", "%v", err)
 		}
 		granted = append(granted, s.Lease())
 		s.GiveBack()
 	}
-	return doctor.New(doctor.OK, "lease", "the server grants from %v to %v; on an ensemble use at least 15 times its tickTime", granted[0], granted[1])
+	return doctor.New(doctor.OK, "lease", "from %v to %v; one outside that range is raised or lowered", granted[0], granted[1])
 }

@@ -4,8 +4,8 @@
 //	locker := sqllock.New(zk.New([]string{"zk1", "zk2", "zk3"}, "/shop/sqllock"))
 //	defer locker.Close(ctx)
 //
-// The lease is the session timeout, which the server may raise or lower:
-// Lock.Lease returns what it granted.
+// The lease is the session timeout, which the server may raise or lower, and
+// which on an ensemble is at least 15 ticks. Lock.Lease returns what was granted.
 //
 // # Why it excludes
 //

@@ -8,7 +8,7 @@ import (
 
 // Why a grant is lost.
 var (
-	errNodeGone    = fmt.Errorf("%w: its ZooKeeper node was deleted", driver.ErrLost)
-	errRevoked     = fmt.Errorf("%w: it was revoked", driver.ErrLost)
-	errSessionGone = fmt.Errorf("%w: its ZooKeeper session has ended", driver.ErrLost)
+	errNodeGone    = fmt.Errorf("%w: its ZooKeeper node was deleted", driver.ErrForcedOut)
+	errSessionGone = fmt.Errorf("%w with its ZooKeeper session", driver.ErrExpired)
+	errNoGrant     = fmt.Errorf("%w: that grant does not hold the name", driver.ErrLost)
 )

@@ -12,7 +12,11 @@ import (
 // makeDir makes sure of a name's container. It returns zk.ErrNoNode if someone
 // has just removed it again.
 func (s session) makeDir(dir string) error {
-	_, err := s.Client.CreateContainer(dir, []byte(dirMark), zk.FlagContainer, s.config.ACL)
+	acl, err := s.ACL()
+	if err != nil {
+		return err
+	}
+	_, err = s.Client.CreateContainer(dir, []byte(dirMark), zk.FlagContainer, acl)
 	switch {
 	case errors.Is(err, zk.ErrNodeExists):
 		return s.checkDir(dir)

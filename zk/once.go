@@ -34,7 +34,7 @@ func (s session) readRecord(path string) (record, error) {
 func asHolder[T any](ctx context.Context, b *backend, g driver.Grant, fn func(context.Context, session) (T, error)) (result T, err error) {
 	c := b.lookUp(g.ID)
 	if c == nil {
-		return result, errNodeGone
+		return result, errNoGrant
 	}
 	result, err = conn.Call(ctx, c.session.Session, func(ctx context.Context) (T, error) { return fn(ctx, c.session) })
 	return result, c.session.verdict(err)
@@ -73,10 +73,14 @@ func (s session) raise(g driver.Grant, tick time.Time) (again bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	acl, err := s.ACL()
+	if err != nil {
+		return false, err
+	}
 	ops := []conn.Op{conn.Check(g.Ref, conn.AnyVersion)}
 	switch {
 	case last.tick.IsZero():
-		ops = append(ops, &zk.CreateRequest{Path: path, Data: encodeTick(tick), Acl: s.config.ACL})
+		ops = append(ops, &zk.CreateRequest{Path: path, Data: encodeTick(tick), Acl: acl})
 	case tick.After(last.tick):
 		ops = append(ops, &zk.SetDataRequest{Path: path, Data: encodeTick(tick), Version: last.version})
 	}

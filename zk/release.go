@@ -25,7 +25,7 @@ func (b *backend) Release(ctx context.Context, g driver.Grant) error {
 	if err == nil {
 		err = c.outcome
 	}
-	if err != nil && s.Ended() {
+	if err != nil && !errors.Is(err, driver.ErrLost) && s.Ended() {
 		err = errSessionGone // and the node goes with it
 	}
 	if g.Token == 0 && errors.Is(err, driver.ErrLost) {
@@ -69,6 +69,9 @@ func (c *contender) keepRemoving() {
 	}
 	c.unlist()
 	c.outcome = s.Explain(err)
+	if err == nil && c.revoked {
+		c.outcome = driver.ErrRevoked
+	}
 	close(c.settled)
 
 	for err != nil && !errors.Is(err, errNodeGone) && conn.Sleep(s.Context(), refusalPause) == nil {
@@ -81,6 +84,10 @@ func (c *contender) remove() error {
 	s := c.session
 	err := c.resolveDoubt()
 	if err == nil && c.node.path != "" {
+		_, err = s.Write(c.dir, &zk.DeleteRequest{Path: c.node.path, Version: unrevoked})
+	}
+	if errors.Is(err, zk.ErrBadVersion) {
+		c.revoked = true
 		_, err = s.Write(c.dir, conn.Delete(c.node.path))
 	}
 	switch {

@@ -22,7 +22,7 @@ func (b *backend) Renew(ctx context.Context, grants []driver.Grant) []error {
 		if c := b.lookUp(g.ID); c != nil {
 			bySession[c.session] = append(bySession[c.session], i)
 		} else {
-			errs[i] = errNodeGone
+			errs[i] = errNoGrant
 		}
 	}
 	var wg sync.WaitGroup
@@ -71,7 +71,7 @@ func (s session) verdict(err error) error {
 	case errors.Is(err, zk.ErrNoNode):
 		return errNodeGone
 	case errors.Is(err, zk.ErrBadVersion):
-		return errRevoked
+		return driver.ErrRevoked
 	case err != nil && s.Ended():
 		return errSessionGone
 	}

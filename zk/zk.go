@@ -16,10 +16,10 @@ import (
 // Option configures [New].
 type Option struct{ apply func(*conn.Config) error }
 
-// WithDigest authenticates with ZooKeeper's digest scheme, and gives every node
-// that the driver creates an ACL that admits this user alone. The password is
-// sent as plain text unless [WithDialer] adds TLS. By default the driver does
-// not authenticate, and its nodes are open to every client.
+// WithDigest authenticates with ZooKeeper's digest scheme. Under a root that is
+// missing or open to all, new nodes then admit this user alone; under any other
+// they get the root's ACL, with or without this option. The password is sent as
+// plain text unless [WithDialer] adds TLS. By default the driver does not authenticate.
 func WithDigest(user, password string) Option {
 	return Option{func(c *conn.Config) error {
 		if user == "" || strings.Contains(user, ":") {

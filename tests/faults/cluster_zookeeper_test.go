@@ -27,7 +27,7 @@ func ensemble(t *testing.T) *cluster {
 		ports[i] = []string{freePort(t), freePort(t)}
 	}
 	for i := range ports {
-		lines := []string{"tickTime=50", "initLimit=400", "syncLimit=200", "4lw.commands.whitelist=srvr,mntr"}
+		lines := []string{"tickTime=50", "minSessionTimeout=100", "initLimit=400", "syncLimit=200", "4lw.commands.whitelist=srvr,mntr"}
 		for peer := range ports {
 			host := "127.0.0.1"
 			if peer == i {

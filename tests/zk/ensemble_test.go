@@ -2,8 +2,10 @@ package zk_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -38,7 +40,7 @@ func startEnsemble(s *site) *ensemble {
 	}
 	for i := range e.members {
 		// A follower that is cut off goes on serving for syncLimit ticks.
-		lines := []string{"initLimit=80", "syncLimit=80"}
+		lines := []string{"minSessionTimeout=500", "initLimit=80", "syncLimit=80"}
 		for peer := range e.members {
 			addr := "127.0.0.1:" + quorumPorts[peer]
 			if i == 2 && peer != 2 {
@@ -85,6 +87,30 @@ func TestEnsemble(t *testing.T) {
 	t.Run("Doctor", func(t *testing.T) {
 		s := siteAt(t, all)
 		s.doctor("zk://"+all+s.root, map[string]doctor.Level{"ensemble": doctor.OK})
+	})
+	t.Run("ShortLeaseIsRaised", func(t *testing.T) {
+		s := siteAt(t, all)
+		if got, want := s.take(s.locker(), "job", sqllock.WithLease(time.Second)).Lease(), 15*250*time.Millisecond; got != want {
+			t.Errorf("the lease is %v, want %v", got, want)
+		}
+	})
+	t.Run("ShortLimitIsRefused", func(t *testing.T) {
+		s := siteAt(t, e.addrs(0))
+		d := zk.New([]string{s.addr}, s.root, zk.WithDialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return tripwire{conn, func(request []byte) {
+				// A handshake has no request id. This one gets what maxSessionTimeout=2000 would grant.
+				if len(request) > 20 && binary.BigEndian.Uint32(request[4:]) == 0 {
+					binary.BigEndian.PutUint32(request[16:], min(binary.BigEndian.Uint32(request[16:]), 2000))
+				}
+			}}, err
+		}))
+		_, err := s.lockerOn(d).Acquire(s.ctx, "job")
+		s.broken(err, "raise maxSessionTimeout to 3.75s")
+		report := d.(diagnoser).Diagnose(s.ctx)
+		if last := report[len(report)-1]; last.Topic != "lease" || last.Level != doctor.Fail {
+			t.Errorf("the doctor says %v", report)
+		}
 	})
 	t.Run("CutOffFollower", func(t *testing.T) { cutOffFollower(siteAt(t, e.addrs(0, 1)), e) })
 	t.Run("LeaderLost", func(t *testing.T) { leaderLost(siteAt(t, all), e) })

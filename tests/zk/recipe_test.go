@@ -234,3 +234,23 @@ func TestWaiterWhoseNodeWasDeletedQueuesAgain(t *testing.T) {
 	s.must(s.granted(second).Release(s.ctx))
 	s.granted(first)
 }
+
+func TestLossHasItsReason(t *testing.T) {
+	s := shared(t)
+	d := zk.New([]string{s.addr}, s.root)
+	l, operator := s.lockerOn(d), d.(driver.Revoker)
+	for i, c := range []struct {
+		act  func(context.Context, string, int64) error
+		want error
+	}{{operator.ForceRelease, driver.ErrForcedOut}, {operator.Revoke, driver.ErrRevoked}} {
+		g, err := d.Acquire(s.ctx, driver.Request{Name: "job", ID: fmt.Sprintf("%032x", i), Owner: "test", Lease: longLease})
+		s.must(err)
+		s.is(c.act(s.ctx, "job", g.Token+1), driver.ErrLost)
+		s.must(d.Renew(s.ctx, []driver.Grant{g})[0])
+		s.must(c.act(s.ctx, "job", g.Token))
+		s.is(d.Renew(s.ctx, []driver.Grant{g})[0], c.want)
+		s.is(d.Release(s.ctx, g), c.want)
+		s.is(c.act(s.ctx, "job", g.Token), driver.ErrLost)
+		s.must(s.take(l, "job").Release(s.ctx))
+	}
+}

@@ -95,6 +95,51 @@ func TestDigest(t *testing.T) {
 	s.must(lock.Release(s.ctx))
 }
 
+func TestNodesInheritTheRootsACL(t *testing.T) {
+	admin := client.DigestACL(client.PermAll, "admin", "other")
+	for name, c := range map[string]struct {
+		acl     []client.ACL
+		options []zk.Option
+	}{
+		"by address":         {[]client.ACL{{Perms: client.PermAll, Scheme: "ip", ID: "127.0.0.1"}}, nil},
+		"of two users":       {append(client.DigestACL(client.PermAll, "ann", password), admin...), []zk.Option{ann}},
+		"that hides digests": {append(client.DigestACL(client.PermAll&^client.PermAdmin, "ann", password), client.WorldACL(client.PermRead)...), []zk.Option{ann}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := shared(t)
+			conn, l := s.raw(), s.locker(c.options...)
+			s.must(conn.AddAuth("digest", []byte("ann:"+password)))
+			s.create(conn, "", "", 0)
+			_, err := conn.SetACL(s.root, c.acl, -1)
+			s.must(err)
+			want, _, err := conn.GetACL(s.root)
+			s.must(err)
+			_, err = l.Once(s.ctx, "job", time.Now(), nothing)
+			s.must(err)
+			lock := s.take(l, "job")
+			for _, path := range []string{"/locks", "/locks/job", "/locks/job/" + s.children(conn, "/locks/job")[0], "/ticks", "/ticks/job"} {
+				if acl, _, err := conn.GetACL(s.root + path); err != nil || !slices.Equal(acl, want) {
+					t.Errorf("%q has the ACL %v (%v), want %v", path, acl, err, want)
+				}
+			}
+			s.busy(s.locker(c.options...), "job")
+			s.must(lock.Release(s.ctx))
+		})
+	}
+}
+
+func TestNewRootIsAsClosedAsItsParent(t *testing.T) {
+	s := shared(t)
+	conn, want := s.raw(), []client.ACL{{Perms: client.PermAll, Scheme: "ip", ID: "127.0.0.1"}}
+	_, err := conn.Create(s.root, nil, 0, want)
+	s.must(err)
+	s.root += "/app/locks"
+	s.take(s.locker(), "job")
+	if acl, _, err := conn.GetACL(s.root + "/locks/job"); err != nil || !slices.Equal(acl, want) {
+		t.Errorf("the ACL is %v (%v), want %v", acl, err, want)
+	}
+}
+
 func TestRootUnderAClosedParent(t *testing.T) {
 	s := shared(t)
 	conn := s.raw()
@@ -152,15 +197,17 @@ func TestForeignTick(t *testing.T) {
 	}
 }
 
+type diagnoser interface {
+	Diagnose(context.Context) []doctor.Finding
+}
+
 // doctor opens a URL, and checks the level of some topics.
 func (s *site) doctor(url string, want map[string]doctor.Level) *targets.Client {
 	s.Helper()
 	store, err := targets.Dial(url)
 	s.must(err)
 	s.Cleanup(func() { s.must(store.Close()) })
-	report := store.Driver.(interface {
-		Diagnose(context.Context) []doctor.Finding
-	}).Diagnose(s.ctx)
+	report := store.Driver.(diagnoser).Diagnose(s.ctx)
 	for topic, level := range want {
 		if !slices.ContainsFunc(report, func(f doctor.Finding) bool { return f.Topic == topic && f.Level == level }) {
 			s.Errorf("%s is not %s in %v", topic, level, report)

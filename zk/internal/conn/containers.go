@@ -14,10 +14,14 @@ import (
 // MakePath creates a lasting node and its missing ancestors. It works upwards,
 // so that it needs no rights above the first node that exists.
 func (s *Session) MakePath(p string) error {
-	_, err := s.Client.Create(p, nil, zk.FlagPersistent, s.pool.config.ACL)
+	acl, err := s.ACL()
+	if err != nil {
+		return err
+	}
+	_, err = s.Client.Create(p, nil, zk.FlagPersistent, acl)
 	if errors.Is(err, zk.ErrNoNode) {
 		if err = s.MakePath(path.Dir(p)); err == nil {
-			_, err = s.Client.Create(p, nil, zk.FlagPersistent, s.pool.config.ACL)
+			_, err = s.Client.Create(p, nil, zk.FlagPersistent, acl)
 		}
 	}
 	if errors.Is(err, zk.ErrNodeExists) {

@@ -53,9 +53,11 @@ func (h *heartbeats) covers(now time.Time, lease time.Duration) bool {
 // beat sends a request that any answer satisfies, a refusal included.
 func (s *Session) beat() (beat, error) {
 	sent := time.Now()
-	if _, _, err := s.Client.Exists(s.pool.config.Root); Dropped(err) {
+	_, root, err := s.Client.Exists(s.pool.config.Root)
+	if Dropped(err) {
 		return beat{}, err
 	}
+	s.noteRoot(root)
 	return beat{sent: sent, answered: time.Now()}, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -30,7 +31,7 @@ const (
 type Config struct {
 	Servers     []string // from ParseServers
 	Root        string   // the node that heartbeats read, and that errors name
-	ACL         []zk.ACL // for new nodes
+	ACL         []zk.ACL // one entry, for new nodes unless the root restricts them
 	Credentials []byte   // of the digest scheme, or nil
 	Dial        func(ctx context.Context, network, address string) (net.Conn, error)
 	Err         error // what is wrong with the above; if set, no session is opened
@@ -38,7 +39,8 @@ type Config struct {
 
 // Pool is the sessions of one driver.
 type Pool struct {
-	config Config
+	config   Config
+	shortest atomic.Int64 // see shortestLease; zero until it is known
 
 	mu       sync.Mutex
 	sessions []*Session // all that have anything running, oldest first

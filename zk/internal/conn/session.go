@@ -6,6 +6,7 @@ import (
 	"io"
 	"log"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-zookeeper/zk"
@@ -27,6 +28,7 @@ type Session struct {
 	asked      time.Duration // the timeout; dialer.lease is what was granted
 	dialer     *dialer
 	heartbeats heartbeats
+	acl        atomic.Pointer[rootACL]
 	writes     *batch.Coalescer[*Write]
 
 	ctx     context.Context // ends with the session, and its cause says why
