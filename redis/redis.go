@@ -30,9 +30,7 @@ var _ interface {
 
 // recipe is what both drivers can do.
 type recipe interface {
-	driver.Extender
 	driver.Keeper
-	driver.Lister
 	driver.Inspector
 	driver.Revoker
 	driver.TickRecorder

@@ -1,11 +1,13 @@
 package sqllock
 
 import (
-	"container/list"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,8 +16,7 @@ import (
 
 const (
 	// attemptLimit bounds one call of a driver. A grant that took longer is
-	// thrown away, so no token is older than this when it is handed out: far
-	// less than the minute for which the reaper must keep a free row.
+	// thrown away, so no grant is older than this when it is handed out.
 	attemptLimit = 10 * time.Second
 	// waitGrace is how long past WithMaxWait an answer is still awaited, so
 	// that a very short wait can take a free name.
@@ -48,81 +49,113 @@ func (l *Locker) acquireOne(ctx context.Context, name string, takes optionKind, 
 	if takes&optWait == 0 {
 		cfg.bounded = true
 	}
-	lock, err := l.acquire(ctx, name, cfg, cfg.waitLimit())
+	k, err := l.acquire(ctx, name, cfg, cfg.waitLimit())
 	if err != nil {
 		return nil, fail("acquire", name, err)
 	}
-	return lock, nil
+	return k.handOut(), nil
 }
 
 // acquire gets name for a call that begin has admitted. A name that is still
 // busy at until is ErrLocked; the zero time means no limit.
-func (l *Locker) acquire(ctx context.Context, name string, cfg *config, until time.Time) (*Lock, error) {
+func (l *Locker) acquire(ctx context.Context, name string, cfg *config, until time.Time) (*claim, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	if outer, inside := ctx.Value(heldKey{l, name}).(*Lock); inside {
-		if lock, err := outer.reenter(ctx, cfg); lock != nil || err != nil {
-			return lock, err
-		}
+	around := enclosing(ctx)
+	if k, err := l.reenter(ctx, around, name, cfg); k != nil || err != nil {
+		return k, err
 	}
-
-	c := contest{locker: l, cfg: cfg, name: name, start: time.Now(), until: until}
-	lock, err := c.run(ctx)
+	c := l.newContest(cfg, until, name)
+	c.around = around
+	claims, err := c.report(ctx)
 	if err != nil {
-		cfg.observe(ctx, Event{Kind: EventNotAcquired, Name: name, Duration: time.Since(c.start), Err: err})
+		return nil, err
 	}
-	return lock, err
+	return claims[0], nil
 }
 
-// contest is one call's wait for one name.
+// contest is one call's wait: for one name, for all of several, or for a handle.
 type contest struct {
 	locker       *Locker
 	cfg          *config
-	name         string
 	start, until time.Time
-	waiter       *waiter
-	// won is shared by contests of which only one may end with a lock.
-	won *atomic.Bool
+	reqs         []driver.Request
+	anyOne       bool          // one of reqs will do
+	from         *driver.Grant // the grant to resume, if that is the call
+	around       []*claim      // the locks that the wait is made under
+	won          *atomic.Bool  // shared by contests of which only one may end with a lock
 
-	req    driver.Request
-	traces bool // the store or the driver may have something under req.ID
+	name   string // of the request that was last in the way
+	waiter *waiter
+	traces bool // the store or the driver may have something under the ids
 	polls  int  // how often the store has said busy
+	stuck  bool // that has been logged
 	// obstacle is the driver's last error that ctx did not cause, or else its only one.
 	obstacle error
+
+	// Room for the usual case.
+	oneReq   [1]driver.Request
+	oneGrant [1]driver.Grant
 }
 
-func (c *contest) run(ctx context.Context) (*Lock, error) {
+// newContest makes a request for each name, under a new id.
+func (l *Locker) newContest(cfg *config, until time.Time, names ...string) *contest {
+	c := &contest{locker: l, cfg: cfg, name: names[0], start: time.Now(), until: until}
+	c.reqs = slices.Grow(c.oneReq[:0], len(names))
+	for _, name := range names {
+		var id [16]byte
+		_, _ = rand.Read(id[:]) // never fails
+		c.reqs = append(c.reqs, driver.Request{
+			Name: name, ID: hex.EncodeToString(id[:]), Owner: cfg.owner, Lease: cfg.lease, Fixed: cfg.fixed, Shared: cfg.shared, Limit: cfg.limit,
+		})
+	}
+	return c
+}
+
+// report is run, and tells the observer of a failure.
+func (c *contest) report(ctx context.Context) ([]*claim, error) {
+	claims, err := c.run(ctx)
+	if err != nil {
+		c.cfg.observe(ctx, Event{Kind: EventNotAcquired, Name: c.name, Duration: time.Since(c.start), Err: err})
+	}
+	return claims, err
+}
+
+func (c *contest) run(ctx context.Context) ([]*claim, error) {
 	if ctx.Err() != nil {
 		return nil, ended(ctx)
 	}
-	var first bool
-	c.waiter, first = c.locker.join(c.name)
-	defer c.locker.leave(c.name, c.waiter)
-	if !first {
-		if err := c.reachHead(ctx); err != nil {
-			return nil, err
+	l := c.locker
+	var under []driver.Grant
+	if !c.outOfTime() {
+		under = grantsOf(c.around)
+	}
+	// A set and a handle have no one queue to stand in. A wait under other locks
+	// must be seen by a store that looks for deadlocks.
+	c.waiter = &waiter{wake: make(chan struct{}, 1)}
+	if len(c.reqs) == 1 && c.from == nil && (len(under) == 0 || l.combiner == nil) {
+		first := l.join(c.name, c.waiter)
+		defer l.leave(c.name, c.waiter)
+		if !first {
+			if err := c.reachHead(ctx); err != nil {
+				return nil, err
+			}
 		}
 	}
 
-	c.req = c.cfg.request(c.name)
-	if !c.outOfTime() {
-		c.req.Wake = c.waiter.nudge
+	waits := !c.outOfTime()
+	if waits && c.from == nil {
+		wake := c.waiter.nudge
+		for i := range c.reqs {
+			c.reqs[i].Wake, c.reqs[i].Under = wake, under
+		}
 	}
-	lock, err := c.contend(ctx)
+	claims, err := c.contend(ctx, waits)
 	if err != nil && c.traces {
-		c.locker.settle(ctx, c.cfg, c.req.Grant(0))
+		l.settle(ctx, c.cfg, c.reqs)
 	}
-	return lock, err
-}
-
-// request returns a request for name under a new id.
-func (c *config) request(name string) driver.Request {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // never fails
-	return driver.Request{
-		Name: name, ID: hex.EncodeToString(id[:]), Owner: c.owner, Lease: c.lease, Fixed: c.fixed, Shared: c.shared, Limit: c.limit,
-	}
+	return claims, err
 }
 
 func (c *contest) outOfTime() bool { return !c.until.IsZero() && !time.Now().Before(c.until) }
@@ -135,143 +168,111 @@ func (c *contest) grace() time.Duration {
 	return waitGrace
 }
 
-// contend asks the store until it grants the name.
-func (c *contest) contend(ctx context.Context) (*Lock, error) {
-	var answered time.Time // when the store last said busy
+// contend asks the store until it grants the requests.
+func (c *contest) contend(ctx context.Context, waits bool) ([]*claim, error) {
+	answered := c.start // when the store last said busy
 	for stale := 0; ; {
 		sent := time.Now()
-		grant, err := c.attempt(ctx, sent)
-		sent = sent.Add(-grant.Age)
-		var delay time.Duration
+		grants, err := c.attempt(ctx, sent)
+		tooLate := tooSlow(grants, sent)
+		delay, until := jitter(min(c.cfg.lease/10, pollMax)), c.until
 		switch {
-		case err == nil && fresh(grant, sent):
+		case err == nil && tooLate == nil:
 			if c.won != nil && c.won.Swap(true) {
 				return nil, errOutrun
 			}
-			return c.locker.admit(ctx, c.cfg, grant, sent, c.start)
+			c.cfg.answered.Store(true)
+			return c.locker.admit(ctx, c.cfg, grants, sent, c.start)
 		case ctx.Err() != nil:
 			return nil, endedAt(ctx, c.obstacle)
 		case err == nil:
 			// Asking again under the same id starts the lease anew.
-			stale++
-			if stale == maxStale {
-				return nil, tooSlow(grant, sent)
+			if stale++; stale == maxStale {
+				return nil, tooLate
 			}
 			continue
 		case errors.Is(err, ErrLocked):
-			if c.req.Wake == nil {
+			hints := hintsOf(err)
+			c.name, err = cmp.Or(hints.Name, c.name), dated(err)
+			if !waits {
 				return nil, err
 			}
-			answered, delay = time.Now(), c.noteBusy(ctx, err)
-		case errors.Is(err, ErrUnavailable) && c.polls > 0 && time.Since(answered) < max(c.cfg.lease, attemptLimit):
-			// A store that has answered this call is given time to come back.
-			delay = jitter(pollMax)
-		default:
+			answered, delay = time.Now(), c.noteBusy(ctx, hints, err)
+		case !errors.Is(err, ErrUnavailable):
 			return nil, err
+		case c.from != nil && c.traces && time.Since(answered) < attemptLimit:
+			until = time.Time{} // the attempt may have spent the handle, so it must be repeated
+		case c.from != nil || c.polls == 0 || time.Since(answered) >= max(c.cfg.lease, attemptLimit):
+			return nil, err // only a store that has answered this call is given time to come back
 		}
 
 		next := c.locker.onGrid(delay)
-		if !c.until.IsZero() && next.After(c.until) {
-			next = c.until
+		if !until.IsZero() && next.After(until) {
+			next = until
 		}
 		if err := c.pause(ctx, next); err != nil {
 			return nil, err
 		}
-		if c.outOfTime() {
+		if !until.IsZero() && c.outOfTime() {
 			return nil, err
 		}
 	}
 }
 
 // attempt asks the store once.
-func (c *contest) attempt(ctx context.Context, now time.Time) (driver.Grant, error) {
+func (c *contest) attempt(ctx context.Context, now time.Time) ([]driver.Grant, error) {
 	select {
 	case <-c.waiter.wake: // this attempt will see whatever the nudge was about
 	default:
 	}
 	limit := attemptLimit
-	if !c.until.IsZero() {
+	switch {
+	case c.from != nil: // the repeat of an unanswered attempt must come within the new lease
+		limit = min(max(c.cfg.lease/3, time.Second), attemptLimit/2)
+	case !c.until.IsZero():
 		limit = min(limit, max(c.until.Sub(now), 0)+c.grace())
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	grant, err := c.locker.driver.Acquire(limited, c.req)
-	clean := errors.Is(err, driver.ErrNotSent) || errors.Is(err, ErrLocked) && c.req.Wake == nil
-	c.traces = c.traces || !clean
+	grants, err := c.ask(limited)
 	if err == nil {
-		return grant, nil
+		c.traces = true
+		return grants, nil
 	}
+	c.traces = c.traces || !errors.Is(err, driver.ErrNotSent) && (c.reqs[0].Wake != nil || !errors.Is(err, ErrLocked))
 	if c.obstacle == nil || ctx.Err() == nil {
 		c.obstacle = err
 	}
-	return grant, dated(overdue(err))
+	return nil, overdue(err)
 }
 
-// fresh reports whether enough of a grant is left for it to be renewed.
-func fresh(g driver.Grant, sent time.Time) bool {
-	return age(sent) < min(g.Lease/2, attemptLimit)
-}
-
-// localQueue is one Locker's queue for one name. Only the waiter at its head talks
-// to the store, so any number of waiters cost the store what one does.
-type localQueue struct {
-	waiters list.List // of *waiter
-	// busy is the store's last answer to the head, while that head waits on.
-	busy error
-	// watchers are out of time, and stay only because the name may be free.
-	watchers map[*waiter]struct{}
-}
-
-// waiter is one call's position in a localQueue.
-type waiter struct {
-	queue    *localQueue
-	position *list.Element
-	// wake says "look again": the waiter has reached the head, the queue has
-	// turned out to be busy, or the name may have become free.
-	wake chan struct{}
-}
-
-func (w *waiter) nudge() {
-	select {
-	case w.wake <- struct{}{}:
+// ask makes the driver's call that fits the contest.
+func (c *contest) ask(ctx context.Context) (_ []driver.Grant, err error) {
+	l, g := c.locker, &c.oneGrant[0]
+	switch {
+	case c.from != nil:
+		*g, err = l.driver.(driver.Resumer).Resume(ctx, *c.from, c.reqs[0])
+	case len(c.reqs) == 1:
+		*g, err = l.driver.Acquire(ctx, c.reqs[0])
+	case !c.anyOne:
+		return l.combiner.AcquireAll(ctx, c.reqs)
 	default:
+		if *g, err = l.combiner.AcquireAny(ctx, c.reqs); err == nil {
+			// The others are owed nothing, and a repeat must not take one as well.
+			i := slices.IndexFunc(c.reqs, func(r driver.Request) bool { return r.Name == g.Name })
+			c.reqs, c.name = c.reqs[i:i+1], g.Name
+		}
 	}
+	return c.oneGrant[:], err
 }
 
-func (l *Locker) join(name string) (w *waiter, first bool) {
-	w = &waiter{wake: make(chan struct{}, 1)}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	w.queue = l.queues[name]
-	if w.queue == nil {
-		w.queue = new(localQueue)
-		l.queues[name] = w.queue
+// tooSlow returns an error if too little of a grant is left for it to be renewed.
+func tooSlow(grants []driver.Grant, sent time.Time) error {
+	for _, g := range grants {
+		if took, term := age(sent)+g.Age, cmp.Or(g.Brief, g.Lease); took >= min(term/2, attemptLimit) {
+			return fmt.Errorf("%w: it takes %v to answer, which a lease of %v cannot cover; use a longer lease",
+				ErrUnavailable, took.Round(time.Millisecond), term)
+		}
 	}
-	w.position = w.queue.waiters.PushBack(w)
-	return w, w.queue.waiters.Len() == 1
-}
-
-func (l *Locker) leave(name string, w *waiter) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	wasHead := w.queue.waiters.Front() == w.position
-	w.queue.waiters.Remove(w.position)
-	delete(w.queue.watchers, w)
-	if w.queue.waiters.Len() == 0 {
-		delete(l.queues, name)
-	} else if wasHead {
-		w.queue.busy = nil
-		w.queue.head().nudge()
-	}
-}
-
-func (q *localQueue) head() *waiter { return q.waiters.Front().Value.(*waiter) }
-
-// nudgeHead tells this Locker's contender for name that it was released here.
-func (l *Locker) nudgeHead(name string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if q := l.queues[name]; q != nil {
-		q.head().nudge()
-	}
+	return nil
 }

@@ -20,17 +20,17 @@ type Waiter = driver.Waiter
 // then by token. The prefix is plain text, and may be empty.
 func (l *Locker) List(ctx context.Context, prefix string) ([]Info, error) {
 	var infos []Info
-	err := l.administer("list", prefix, func() (err error) {
-		lister, ok := l.driver.(driver.Lister)
+	err := l.administer("list", prefix, nil, func(*config) (err error) {
+		inspector, ok := l.driver.(driver.Inspector)
 		if !ok {
-			return unsupported("List")
+			return errNoInspector
 		}
 		if prefix != "" {
 			if err := checkName(prefix); err != nil {
 				return err
 			}
 		}
-		infos, err = lister.List(ctx, prefix)
+		infos, err = inspector.List(ctx, prefix)
 		return err
 	})
 	if err != nil {
@@ -49,7 +49,7 @@ func sortInfos(infos []Info) {
 // Holders returns the holders of exactly this name, by token. A free name has none.
 func (l *Locker) Holders(ctx context.Context, name string) ([]Info, error) {
 	var infos []Info
-	err := l.administer("holders of", name, func() error {
+	err := l.administer("holders of", name, nil, func(*config) error {
 		inspector, err := l.inspectorFor(name)
 		if err != nil {
 			return err
@@ -60,14 +60,14 @@ func (l *Locker) Holders(ctx context.Context, name string) ([]Info, error) {
 	return infos, err
 }
 
+var errNoInspector = unsupported("List, Holders or Watch")
+
 func (l *Locker) inspectorFor(name string) (driver.Inspector, error) {
-	switch d := l.driver.(type) {
-	case driver.Inspector:
-		return d, checkName(name)
-	case driver.Lister:
-		return listInspector{d}, checkName(name)
+	inspector, ok := l.driver.(driver.Inspector)
+	if !ok {
+		return nil, errNoInspector
 	}
-	return nil, unsupported("Holders or Watch")
+	return inspector, checkName(name)
 }
 
 func inspect(ctx context.Context, inspector driver.Inspector, names []string) (infos []Info, err error) {
@@ -82,37 +82,23 @@ func inspect(ctx context.Context, inspector driver.Inspector, names []string) (i
 	return infos, nil
 }
 
-// listInspector serves a driver that can only list by prefix.
-type listInspector struct{ driver.Lister }
-
-func (d listInspector) Holders(ctx context.Context, names []string) ([]Info, error) {
-	var all []Info
-	for _, name := range names {
-		infos, err := d.List(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, slices.DeleteFunc(infos, func(i Info) bool { return i.Name != name })...)
-	}
-	return all, nil
-}
-
 // Revoke asks the present holders of name to stop, and returns. Each sees
-// [ErrLost] at its next renewal, within a third of its lease. The name stays
+// [ErrRevoked] at its next renewal, within a third of its lease. The name stays
 // theirs until they release it or their lease ends, so holders never overlap.
-func (l *Locker) Revoke(ctx context.Context, name string) error {
-	return l.takeAway(ctx, "revoke", name, driver.Revoker.Revoke)
+// Its option is [IfToken].
+func (l *Locker) Revoke(ctx context.Context, name string, opts ...Option) error {
+	return l.takeAway(ctx, "revoke", name, opts, driver.Revoker.Revoke)
 }
 
 // ForceRelease frees name before its holders know, so a new holder may overlap
 // with an old one until that one's next renewal. An open [Lock.Guard] still
-// keeps the new holder out. Prefer [Locker.Revoke].
-func (l *Locker) ForceRelease(ctx context.Context, name string) error {
-	return l.takeAway(ctx, "force release", name, driver.Revoker.ForceRelease)
+// keeps the new holder out. Prefer [Locker.Revoke]. Its option is [IfToken].
+func (l *Locker) ForceRelease(ctx context.Context, name string, opts ...Option) error {
+	return l.takeAway(ctx, "force release", name, opts, driver.Revoker.ForceRelease)
 }
 
-func (l *Locker) takeAway(ctx context.Context, op, name string, how func(driver.Revoker, context.Context, string, int64) error) error {
-	return l.administer(op, name, func() error {
+func (l *Locker) takeAway(ctx context.Context, op, name string, opts []Option, how func(driver.Revoker, context.Context, string, int64) error) error {
+	return l.administer(op, name, opts, func(cfg *config) error {
 		revoker, ok := l.driver.(driver.Revoker)
 		if !ok {
 			return unsupported("Revoke or ForceRelease")
@@ -120,15 +106,16 @@ func (l *Locker) takeAway(ctx context.Context, op, name string, how func(driver.
 		if err := checkName(name); err != nil {
 			return err
 		}
-		defer l.nudgeHead(name)
-		return bounded(ctx, func(ctx context.Context) error { return how(revoker, ctx, name, 0) })
+		defer l.nudgeHead(name, false)
+		return bounded(ctx, func(ctx context.Context) error { return how(revoker, ctx, name, cfg.token) })
 	})
 }
 
-func (l *Locker) administer(op, name string, do func() error) error {
-	if _, err := l.begin(0, nil); err != nil {
+func (l *Locker) administer(op, name string, opts []Option, do func(*config) error) error {
+	cfg, err := l.begin(optToken, opts)
+	if err != nil {
 		return fail(op, name, err)
 	}
 	defer l.calls.Done()
-	return fail(op, name, do())
+	return fail(op, name, do(cfg))
 }

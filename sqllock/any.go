@@ -42,12 +42,9 @@ func (l *Locker) AcquireAny(ctx context.Context, names []string, opts ...Option)
 
 	c := choice{locker: l, cfg: cfg, start: time.Now(), until: cfg.waitLimit()}
 	op := fmt.Sprintf("acquire any of %d names, such as", len(names))
+	around := enclosing(ctx)
 	others := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		outer, inside := ctx.Value(heldKey{l, name}).(*Lock)
-		if !inside {
-			return false
-		}
-		_, err := outer.reenter(ctx, cfg) // which cfg does not allow
+		_, err := l.reenter(ctx, around, name, cfg) // which cfg does not allow
 		return errors.Is(err, ErrAlreadyHeld)
 	})
 	if len(others) == 0 {
@@ -59,8 +56,9 @@ func (l *Locker) AcquireAny(ctx context.Context, names []string, opts ...Option)
 	}
 	if o.err != nil {
 		cfg.observe(ctx, Event{Kind: EventNotAcquired, Name: o.name, Duration: time.Since(c.start), Err: o.err})
+		return nil, fail(op, o.name, o.err)
 	}
-	return o.lock, fail(op, o.name, o.err)
+	return o.lock.handOut(), nil
 }
 
 // choice is one call of AcquireAny.
@@ -74,21 +72,28 @@ type choice struct {
 // outcome is how the contest for one name ended.
 type outcome struct {
 	name string
-	lock *Lock
+	lock *claim
 	err  error
 }
 
 func (c *choice) outOfTime() bool { return !c.until.IsZero() && !time.Now().Before(c.until) }
 
-func (c *choice) contend(ctx context.Context, name string, until time.Time) outcome {
-	one := contest{locker: c.locker, cfg: c.cfg, name: name, start: c.start, until: until, won: &c.won}
-	lock, err := one.run(ctx)
-	return outcome{name, lock, err}
+func (c *choice) contend(ctx context.Context, until time.Time, names ...string) outcome {
+	one := c.locker.newContest(c.cfg, until, names...)
+	one.start, one.won, one.anyOne = c.start, &c.won, true
+	claims, err := one.run(ctx)
+	if err != nil {
+		return outcome{name: one.name, err: err}
+	}
+	return outcome{name: one.name, lock: claims[0]}
 }
 
-// sweep tries each name once. If all are busy, it answers for the first.
+// sweep tries each name once. If all are busy, it answers for one of them.
 func (c *choice) sweep(ctx context.Context, names []string) outcome {
-	first := c.contend(ctx, names[0], time.Now())
+	if c.locker.combiner != nil {
+		return c.contend(ctx, time.Now(), names...)
+	}
+	first := c.contend(ctx, time.Now(), names[0])
 	if !errors.Is(first.err, ErrLocked) {
 		return first
 	}
@@ -97,7 +102,7 @@ func (c *choice) sweep(ctx context.Context, names []string) outcome {
 		return outcome{name: first.name, err: err}
 	}
 	for _, name := range rest {
-		if o := c.contend(ctx, name, time.Now()); !errors.Is(o.err, ErrLocked) {
+		if o := c.contend(ctx, time.Now(), name); !errors.Is(o.err, ErrLocked) {
 			return o
 		}
 	}
@@ -118,8 +123,8 @@ func (c *choice) withRoom(ctx context.Context, names []string) ([]string, error)
 	for _, info := range infos {
 		permits[info.Name]++
 		switch {
-		case info.Limit > 0 && c.cfg.limit > 0: // a clash of limits is for the attempt to report
-			full[info.Name] = info.Limit == c.cfg.limit && permits[info.Name] >= info.Limit
+		case info.Limit > 0 && c.cfg.limit > 0:
+			full[info.Name] = permits[info.Name] >= c.cfg.limit
 		case !info.Shared || !c.cfg.shared:
 			full[info.Name] = true
 		}
@@ -136,7 +141,7 @@ func (c *choice) wait(ctx context.Context, names []string) outcome {
 	defer stop()
 	outcomes, running := make(chan outcome), queued
 	for _, name := range names[:queued] {
-		go func() { outcomes <- c.contend(waiting, name, c.until) }()
+		go func() { outcomes <- c.contend(waiting, c.until, name) }()
 	}
 	if rest := names[queued:]; len(rest) > 0 {
 		running++

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 	"weak"
@@ -124,8 +125,13 @@ type config struct {
 	advisory  bool
 	schema    string // empty unless WithSchema was given
 	minHold   time.Duration
-	ownLease  bool // the call itself, and not a default, gave WithLease or WithoutRenewal
+	maxHold   time.Duration // zero if there is no limit
+	token     int64         // that of IfToken, or zero
+	ownLease  bool          // the call itself, and not a default, gave WithLease or WithoutRenewal
 	reporter
+
+	// answered is set once the store has granted the call a name, or made it wait.
+	answered atomic.Bool
 }
 
 var defaultOwner = sync.OnceValue(func() string {
@@ -141,7 +147,7 @@ func configure(takes optionKind, defaults, opts []Option) (*config, error) {
 		if o.err != nil {
 			return nil, o.err
 		}
-		if o.kind == optTx {
+		if o.kind&(optTx|optToken) != 0 {
 			return nil, invalid("%s does not apply to a Locker", o.name)
 		}
 		if o.kind&takes != 0 {
@@ -162,6 +168,9 @@ func configure(takes optionKind, defaults, opts []Option) (*config, error) {
 	}
 	if c.shared && c.limit > 0 {
 		return nil, invalid("Shared and WithLimit exclude each other")
+	}
+	if c.maxHold > 0 && c.minHold > c.maxHold {
+		return nil, invalid("the minimum hold, %v, is above the longest, %v", c.minHold, c.maxHold)
 	}
 	return c, nil
 }

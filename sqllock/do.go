@@ -9,10 +9,11 @@ import (
 // context of fn ends with ctx or with the lock. If the lock is lost before fn
 // can start, as after a long pause, fn is not called.
 //
-// It returns the error of fn, joined with [ErrLost] if the lock was lost
-// before fn returned. A failed release is logged and not returned, since an
+// It returns the error of fn, joined with [ErrLost] if the lock was lost, even if
+// only the release finds that out. Work that was guarded and committed stands all
+// the same. A release that fails otherwise is logged and not returned, since an
 // error after committed work invites doing the work twice.
-func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context, *Lock) error, opts ...Option) error {
+func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context, *Lock) error, opts ...Option) (err error) {
 	cfg, err := l.beginCallback(forAcquire, fn, opts)
 	if err != nil {
 		return fail("acquire", name, err)
@@ -22,9 +23,9 @@ func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context, *
 	if err != nil {
 		return fail("acquire", name, err)
 	}
-	defer lock.releaseQuietly(ctx)
+	defer func() { err = lock.conclude(ctx, err) }()
 	_, err = lock.call(ctx, fn)
-	return lock.withLoss(err)
+	return err
 }
 
 func (l *Locker) beginCallback(takes optionKind, fn func(context.Context, *Lock) error, opts []Option) (*config, error) {
@@ -34,36 +35,61 @@ func (l *Locker) beginCallback(takes optionKind, fn func(context.Context, *Lock)
 	return l.begin(takes, opts)
 }
 
-// within returns a context that ends with ctx or with the lock.
-func (k *Lock) within(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	inside, cancel := context.WithCancelCause(k.mark(ctx))
-	return inside, k.notify(cancel)
+// within returns a context that comes from the locks, and ends with ctx or with
+// any of them.
+func (ks claims) within(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	inside, cancel := context.WithCancelCause(insideOf{ctx, ks})
+	stops := make([]context.CancelCauseFunc, len(ks))
+	for i, k := range ks {
+		stops[i] = k.notify(cancel)
+	}
+	return inside, func(cause error) {
+		cancel(cause)
+		for _, stop := range stops {
+			stop(cause)
+		}
+	}
 }
 
 // call runs fn, unless the lock is lost. The process may have been paused for
 // any length of time since the grant, so the clock is read last of all.
-func (k *Lock) call(ctx context.Context, fn func(context.Context, *Lock) error) (ran bool, err error) {
-	inside, cancel := k.within(ctx)
+func (k *claim) call(ctx context.Context, fn func(context.Context, *Lock) error) (ran bool, err error) {
+	inside, cancel := claims{k}.within(ctx)
 	defer cancel(nil)
+	k.hold.locker.countCallback(1)
+	defer k.hold.locker.countCallback(-1)
 	if err := k.lost(); err != nil {
 		k.waiveMinHold()
-		return false, fail("hold", k.Name(), err)
+		return false, fail("hold", k.name(), err)
 	}
-	return true, fn(inside, k)
+	return true, fn(inside, &Lock{claim: k})
 }
 
-// withLoss adds the loss of the lock, if it has been lost, to err.
-func (k *Lock) withLoss(err error) error {
-	lost := k.lost()
-	if lost == nil || errors.Is(err, ErrLost) {
-		return err
-	}
-	return errors.Join(err, fail("hold", k.Name(), lost))
+func (l *Locker) countCallback(n int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.callbacks += n
 }
 
-func (k *Lock) releaseQuietly(ctx context.Context) {
-	known := k.lost() != nil
-	if err := k.Release(ctx); err != nil && !known {
-		k.hold.warn(ctx, "release failed", k.Name(), err)
+// withLoss adds the loss of a lock, if one has been lost, to err.
+func (ks claims) withLoss(err error) error {
+	for _, k := range ks {
+		switch lost := k.lost(); {
+		case lost == nil:
+		case errors.Is(err, lost):
+			return err
+		default:
+			return errors.Join(err, fail("hold", k.name(), lost))
+		}
 	}
+	return err
+}
+
+// conclude releases the lock that some work ran under, and adds any loss to the
+// work's error.
+func (k *claim) conclude(ctx context.Context, err error) error {
+	if err := k.release(ctx); err != nil && !errors.Is(err, ErrLost) {
+		k.hold.warn(ctx, "release failed", k.name(), err)
+	}
+	return claims{k}.withLoss(err)
 }

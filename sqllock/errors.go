@@ -14,9 +14,19 @@ import (
 var (
 	// ErrLocked means that the name is busy. A [*LockedError] says more.
 	ErrLocked = driver.ErrLocked
-	// ErrLost means that the lock ended without being released: it could not
-	// be renewed, its fixed lease ran out, or an operator took it away.
+	// ErrLost means that the lock ended without being released. Where the store
+	// can tell why, the error also matches one of the next three.
 	ErrLost = driver.ErrLost
+	// ErrExpired means that the lock could not be renewed, or that its fixed
+	// lease or [WithMaxHold] ran out.
+	ErrExpired = driver.ErrExpired
+	// ErrRevoked means that the lock was lost to [Locker.Revoke].
+	ErrRevoked = driver.ErrRevoked
+	// ErrForcedOut means that the lock was lost to [Locker.ForceRelease].
+	ErrForcedOut = driver.ErrForcedOut
+	// ErrDeadlock ends one wait of a cycle, which the message names. A wait counts
+	// as made under the locks that its context comes from. Release those, and try again.
+	ErrDeadlock = driver.ErrDeadlock
 	// ErrReleased means that the holder released the lock, or closed its Locker.
 	ErrReleased = errors.New("lock was released")
 	// ErrAlreadyHeld means that the context comes from a lock on the same
@@ -29,8 +39,6 @@ var (
 	// ErrInvalidArgument means that an option or argument is out of range, or
 	// does not apply to the call.
 	ErrInvalidArgument = driver.ErrInvalidArgument
-	// ErrLimitClash means that the name is in use with another [WithLimit].
-	ErrLimitClash = driver.ErrLimitClash
 	// ErrNotMigrated means that the database lacks sqllock's tables.
 	ErrNotMigrated = driver.ErrNotMigrated
 	// ErrUnavailable means that the store could not be reached, or could not
@@ -70,9 +78,11 @@ func ended(ctx context.Context) error {
 }
 
 // endedAt is ended for a call that had met an obstacle, such as a holder or an
-// exhausted pool. A missed deadline names it, as text that errors.Is does not see.
+// exhausted pool. It names that, as text that errors.Is does not see, after a
+// missed deadline or if the name is stuck.
 func endedAt(ctx context.Context, obstacle error) error {
-	if obstacle == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded) || obstacle.Error() == ctx.Err().Error() {
+	late := errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if obstacle == nil || !late && hintsOf(obstacle).Stuck == nil || obstacle.Error() == ctx.Err().Error() {
 		return ended(ctx)
 	}
 	return fmt.Errorf("%w (the last try: %s)", ended(ctx), obstacle.Error())

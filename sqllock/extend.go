@@ -18,9 +18,9 @@ func (k *Lock) Extend(ctx context.Context, d time.Duration) error {
 	return fail("extend", k.Name(), k.extend(ctx, d))
 }
 
-func (k *Lock) extend(ctx context.Context, d time.Duration) error {
+func (k *claim) extend(ctx context.Context, d time.Duration) error {
 	h, l := k.hold, k.hold.locker
-	extender, extends := l.driver.(driver.Extender)
+	extender, extends := l.driver.(driver.Keeper)
 	switch {
 	case d <= 0 || d > maxLease:
 		return invalid("the extension is %v, and must be above 0 and at most 24h", d)
@@ -28,6 +28,8 @@ func (k *Lock) extend(ctx context.Context, d time.Duration) error {
 		return invalid("the lock is renewed until it is released; Extend is for one taken WithoutRenewal")
 	case h.grant.Fixed && !extends:
 		return unsupported("Extend")
+	case h.maxHold > 0 && d > h.maxHold-age(h.since) && k.notHeld() == nil:
+		return invalid("the extension of %v would end after the longest hold, %v from the grant", d, h.maxHold)
 	case ctx.Err() != nil:
 		if err := k.notHeld(); err != nil {
 			return err

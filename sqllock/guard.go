@@ -11,9 +11,10 @@ import (
 
 // Guard ties tx to the lock: once Guard has returned nil, no later holder that
 // conflicts with this one starts until tx has ended, however long the process
-// is paused. tx must be on the lock's database, and begun after the lock was
-// acquired. After any error, roll back at once. Rolling back to a savepoint
-// from before the call undoes it.
+// is paused, and tx sees what earlier holders wrote. tx must be on the lock's
+// database. After any error, roll back at once; [ErrUnavailable] means that a new
+// transaction is worth a try. Rolling back to a savepoint from before the call
+// undoes it.
 //
 // It returns [ErrLost] if the lock is no longer held, and then also matches
 // [ErrReleased] if that is why. On SQLite an open guard holds up renewal, so
@@ -28,46 +29,69 @@ func (k *Lock) Guard(ctx context.Context, tx *sql.Tx) error {
 // GuardWith is Guard for the transaction of a client other than database/sql.
 // Package pgxlock uses it for pgx, and [AsTx] makes one from GORM's.
 func (k *Lock) GuardWith(ctx context.Context, tx driver.Tx) error {
-	return fail("guard", k.Name(), k.guard(ctx, tx))
+	return claims{k.claim}.guard(ctx, tx)
 }
 
 var errNoGuard = unsupported("Guard; fence the write with Token, or take the lock with LockTx")
 
-func (k *Lock) guard(ctx context.Context, tx driver.Tx) error {
-	h := k.hold
-	guarder, ok := h.locker.driver.(driver.Guarder)
-	if !ok {
-		return errNoGuard
+func (ks claims) guard(ctx context.Context, tx driver.Tx) error {
+	guarder, ok := ks[0].hold.locker.driver.(driver.Guarder)
+	switch {
+	case !ok:
+		return fail("guard", ks[0].name(), errNoGuard)
+	case tx == nil:
+		return fail("guard", ks[0].name(), invalid("the transaction is nil"))
 	}
-	if tx == nil {
-		return invalid("the transaction is nil")
+	grants := make([]driver.Grant, len(ks))
+	for i, k := range ks {
+		grants[i] = k.hold.grant
 	}
-	if err := k.notHeld(); err != nil {
+	return ks.whileHeld(func() error { return guarder.Guard(ctx, grants, tx) })
+}
+
+// whileHeld runs a driver's guard, if the locks are held before and after it.
+func (ks claims) whileHeld(guard func() error) error {
+	if err := ks.notHeld("guard"); err != nil {
 		return err
 	}
-	err := guarder.Guard(ctx, []driver.Grant{h.grant}, tx)
+	err := guard()
 	// A loss cancels a tx begun on the lock's context, which would otherwise
 	// hide the reason behind "transaction has already been rolled back".
-	if notHeld := k.notHeld(); notHeld != nil {
+	if notHeld := ks.notHeld("guard"); notHeld != nil {
 		return notHeld
 	}
 	if errors.Is(err, ErrLost) {
-		// That is no proof: the transaction's snapshot may predate the grant.
-		h.locker.mu.Lock()
-		h.recheck()
-		h.locker.mu.Unlock()
+		// That is no proof: the transaction may be on another database.
+		l := ks[0].hold.locker
+		l.mu.Lock()
+		for _, k := range ks {
+			k.hold.recheck()
+		}
+		l.mu.Unlock()
 	}
-	return err
+	if err != nil && len(ks) > 1 {
+		return fail(fmt.Sprintf("guard %d names, such as", len(ks)), ks[0].name(), err)
+	}
+	return fail("guard", ks[0].name(), err)
 }
 
-func (k *Lock) notHeld() error {
+func (ks claims) notHeld(op string) error {
+	for _, k := range ks {
+		if err := k.notHeld(); err != nil {
+			return fail(op, k.name(), err)
+		}
+	}
+	return nil
+}
+
+func (k *claim) notHeld() error {
 	k.hold.locker.mu.Lock()
 	defer k.hold.locker.mu.Unlock()
 	return k.whyNotHeld()
 }
 
 // whyNotHeld is notHeld for a caller that has locker.mu.
-func (k *Lock) whyNotHeld() error {
+func (k *claim) whyNotHeld() error {
 	switch {
 	case !k.released:
 		k.hold.checkDeadline()
@@ -83,52 +107,60 @@ func (k *Lock) whyNotHeld() error {
 // is lost already. The context of fn ends with ctx or with the lock. opts may
 // be nil.
 func (k *Lock) InTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
-	inside, cancel := k.within(ctx)
-	defer cancel(nil)
-	return inTx(ctx, inside, []*Lock{k}, db, opts, fn)
+	return k.InTxWith(ctx, sqlWork(db, opts, fn))
 }
 
-// inTx is InTx under all of locks. fn gets the context inside.
-func inTx(ctx, inside context.Context, locks []*Lock, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
-	name := locks[0].Name()
-	if db == nil || fn == nil {
-		return fail("transaction under", name, invalid("the *sql.DB or the function is nil"))
+// InTxWith is InTx for a client other than database/sql. Package pgxlock uses it.
+func (k *Lock) InTxWith(ctx context.Context, work driver.Work) error {
+	return claims{k.claim}.inTx(ctx, work)
+}
+
+var errNoWork = invalid("the database or the function is nil")
+
+func (ks claims) inTx(ctx context.Context, work driver.Work) error {
+	name := ks[0].name()
+	if work == nil {
+		return fail("transaction under", name, errNoWork)
 	}
-	if _, ok := locks[0].hold.locker.driver.(driver.Guarder); !ok {
+	if _, ok := ks[0].hold.locker.driver.(driver.Guarder); !ok {
 		return fail("guard", name, errNoGuard)
 	}
-	// Once guarded, the transaction is safe to commit even if the lock ends.
-	// So only ctx may interrupt the commit, and leave its outcome in doubt.
-	tx, err := db.BeginTx(ctx, opts)
-	if err == nil {
-		defer func() { _ = tx.Rollback() }() // does nothing after the commit
-	}
-	// The wait for a connection may have outlasted a lock.
-	for _, k := range locks {
-		if err := k.notHeld(); err != nil {
-			return fail("transaction under", k.Name(), err)
-		}
-	}
-	if err != nil {
-		return fail("transaction under", name, err)
-	}
-	if err := fn(inside, tx); err != nil {
-		for _, k := range locks {
-			err = k.withLoss(err)
-		}
-		return err
-	}
-	if err := guardAll(ctx, locks, sqlTx{tx}); err != nil {
-		return err
-	}
-	return fail("commit under", name, tx.Commit())
-}
-
-func guardAll(ctx context.Context, locks []*Lock, tx driver.Tx) error {
-	for _, k := range locks {
-		if err := k.GuardWith(ctx, tx); err != nil {
+	_, err := ks.transact(ctx, work, sql.TxOptions{}, func(tx driver.WorkTx) error {
+		if err := ks.guard(ctx, tx); err != nil {
 			return err
 		}
+		return fail("commit under", name, tx.Commit(ctx))
+	})
+	if err != nil {
+		return ks.withLoss(err)
 	}
-	return nil
+	return nil // the guard has shown that the locks were held
+}
+
+// transact begins a transaction, does the work in it, and leaves the rest to
+// finish. It rolls back whatever that has not committed.
+func (ks claims) transact(ctx context.Context, work driver.Work, opts sql.TxOptions, finish func(driver.WorkTx) error) (ran bool, err error) {
+	// Once guarded, the transaction is safe to commit even if a lock ends. So
+	// only ctx may interrupt the commit, and leave its outcome in doubt.
+	tx, err := work(ctx, opts)
+	if err == nil {
+		defer func() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseLimit)
+			defer cancel()
+			_ = tx.Rollback(ctx) // does nothing after the commit
+		}()
+	}
+	inside, cancel := ks.within(ctx)
+	defer cancel(nil)
+	// The wait for a connection may have outlasted a lock.
+	if err := ks.notHeld("transaction under"); err != nil {
+		return false, err
+	}
+	if err != nil {
+		return false, fail("transaction under", ks[0].name(), err)
+	}
+	if err := tx.Run(inside); err != nil {
+		return true, err
+	}
+	return true, finish(tx)
 }

@@ -55,7 +55,7 @@ func parseHandle(handle string) (d detached, err error) {
 	case len(handle) > maxHandleBytes || !strings.HasPrefix(handle, handleFamily):
 		return d, invalid("this is not a handle; pass the whole string that Detach returned")
 	case !known:
-		return d, invalid("the handle is damaged, or from a newer release of sqllock")
+		return d, invalid("the handle is damaged, or from a newer version of sqllock")
 	}
 	data, err := handleEncoding.DecodeString(text)
 	body := data[:max(len(data)-crc32.Size, 0)]

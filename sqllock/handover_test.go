@@ -57,7 +57,7 @@ func TestBadHandlesChangeNothing(t *testing.T) {
 	})
 }
 
-// A worker must be able to resume what an earlier release detached.
+// A worker must be able to resume what an earlier version detached.
 func TestHandleFormatIsKept(t *testing.T) {
 	inWorld(t, func(w *world) {
 		_, err := w.store().Acquire(w.ctx, driver.Request{Name: "job", ID: "abc", Lease: time.Hour})
@@ -79,11 +79,10 @@ func TestRefusedDetachKeepsTheLock(t *testing.T) {
 		}
 		refuse(w.ctx, 0, sqllock.ErrInvalidArgument)
 		refuse(w.ctx, 25*time.Hour, sqllock.ErrInvalidArgument)
-		refuse(cancelled, time.Hour, context.Canceled)
 		inner := w.take(lock.Context(), w.b, "job", sqllock.Reentrant())
 		refuse(w.ctx, time.Hour, sqllock.ErrInvalidArgument)
 		w.is(inner.Release(w.ctx), nil)
-		refuse(w.ctx, time.Hour, nil)
+		refuse(cancelled, time.Hour, nil)
 		refuse(w.ctx, time.Hour, sqllock.ErrReleased)
 	})
 }
@@ -99,7 +98,7 @@ func TestDetachInsideDo(t *testing.T) {
 	})
 }
 
-// unreliable loses the replies to so many calls of Keep and Resume, and is slow
+// unreliable loses the replies to so many calls of Detach and Resume, and is slow
 // to pass renewals on.
 type unreliable struct {
 	full
@@ -115,8 +114,8 @@ func (d *unreliable) reply(ctx context.Context, err error) error {
 	return ctx.Err()
 }
 
-func (d *unreliable) Keep(ctx context.Context, g driver.Grant, keep time.Duration) error {
-	return d.reply(ctx, d.full.Keep(ctx, g, keep))
+func (d *unreliable) Detach(ctx context.Context, g driver.Grant, keep time.Duration) error {
+	return d.reply(ctx, d.full.Detach(ctx, g, keep))
 }
 
 func (d *unreliable) Resume(ctx context.Context, from driver.Grant, req driver.Request) (driver.Grant, error) {

@@ -4,26 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// hold is the process's record of one grant. Re-entry gives it several Locks.
+// hold is the process's record of one grant. Re-entry gives it several claims.
 // A process may have a great many, so it keeps only what it needs of a config.
 type hold struct {
 	locker *Locker
 	reporter
-	ctx    context.Context // the values of the acquiring call
-	grant  driver.Grant
-	since  time.Time
-	limit  int32
-	shared bool
+	ctx     context.Context // the values of the acquiring call
+	grant   driver.Grant
+	since   time.Time
+	maxHold time.Duration // counted from since; zero if there is no limit
+	limit   int16
+	shared  bool
 
 	// The rest is guarded by locker.mu.
+	brief    bool          // the grant lasts for its Brief, and not yet its Lease
 	gone     bool          // the driver has been told to release or keep it
 	warned   bool          // a re-entry's options have been reported
-	locks    []*Lock       // those not yet released
+	claims   []*claim      // those not yet released
 	minHold  time.Duration // counted from since
 	sent     time.Time     // when the last successful acquire or renewal was sent
 	fixed    *period       // the fixed lease, if it has one
@@ -43,49 +46,75 @@ type period struct {
 // rest is the time until so many tenths of p have passed.
 func (p period) rest(tenths time.Duration) time.Duration { return p.length*tenths/10 - age(p.from) }
 
-// rest is the time until so many tenths of the lease have passed. A fixed lease
-// on a grant that needs renewing ends with whichever runs out first.
+// rest is the time until so many tenths have passed of whichever ends first: the
+// last renewal, the fixed lease, or the longest hold with its margin.
 func (h *hold) rest(tenths time.Duration) time.Duration {
-	switch {
-	case h.fixed == nil:
-		return h.renewed().rest(tenths)
-	case h.grant.Fixed:
-		return h.fixed.rest(tenths)
+	rest := time.Duration(math.MaxInt64)
+	if !h.grant.Fixed {
+		rest = h.renewed().rest(tenths)
 	}
-	return min(h.fixed.rest(tenths), h.renewed().rest(tenths))
+	if h.fixed != nil {
+		rest = min(rest, h.fixed.rest(tenths))
+	}
+	if h.maxHold > 0 {
+		rest = min(rest, h.maxHold*tenths/9-age(h.since))
+	}
+	return rest
 }
 
-func (h *hold) renewed() period { return period{h.sent, h.grant.Lease} }
+// term is how long the grant lasts from its last renewal.
+func (h *hold) term() time.Duration {
+	if h.brief {
+		return h.grant.Brief
+	}
+	return h.grant.Lease
+}
+
+func (h *hold) renewed() period { return period{h.sent, h.term()} }
 
 // left is the time to the holder's deadline, a tenth of a lease before the
 // store could give the name to anyone else.
 func (h *hold) left() time.Duration { return h.rest(9) }
 
-// admit starts to keep a grant whose lease counts from sent.
-func (l *Locker) admit(ctx context.Context, cfg *config, g driver.Grant, sent, asked time.Time) (*Lock, error) {
-	h := &hold{
-		locker: l, reporter: cfg.reporter, ctx: context.WithoutCancel(ctx), grant: g, since: time.Now(),
-		limit: int32(cfg.limit), shared: cfg.shared, minHold: cfg.minHold, sent: sent,
+// margin is the least time that a holder has to stop in, after its deadline.
+func (h *hold) margin() time.Duration {
+	if h.maxHold > 0 {
+		return min(h.term()/10, h.maxHold/9)
 	}
-	if cfg.fixed || g.Fixed {
-		h.fixed = &period{sent, g.Lease}
-	}
-	lock := newLock(h.ctx, h)
+	return h.term() / 10
+}
+
+// admit starts to keep the grants of a call that was sent at sent.
+func (l *Locker) admit(ctx context.Context, cfg *config, grants []driver.Grant, sent, asked time.Time) ([]*claim, error) {
+	values, now := context.WithoutCancel(ctx), time.Now()
+	claims := make([]*claim, len(grants))
 	l.mu.Lock()
 	if l.isClosed {
 		l.mu.Unlock()
 		return nil, ErrClosed
 	}
-	h.locks = []*Lock{lock}
-	h.timer = time.AfterFunc(h.left(), h.onTimer)
-	l.holds[h] = struct{}{}
-	if len(l.holds) == 1 {
+	if len(l.holds) == 0 {
 		l.watchForSuspend()
 	}
-	l.enrol(h)
+	for i, g := range grants {
+		h := &hold{
+			locker: l, reporter: cfg.reporter, ctx: values, grant: g, since: now, sent: sent.Add(-g.Age), brief: g.Brief > 0,
+			limit: int16(cfg.limit), shared: cfg.shared, minHold: cfg.minHold, maxHold: cfg.maxHold,
+		}
+		if cfg.fixed || g.Fixed {
+			h.fixed = &period{h.sent, g.Lease}
+		}
+		claims[i] = newClaim(values, h)
+		h.claims = []*claim{claims[i]}
+		h.timer = time.AfterFunc(h.left(), h.onTimer)
+		l.holds[h] = struct{}{}
+		l.enrol(h, now.Sub(sent))
+	}
 	l.mu.Unlock()
-	h.observe(ctx, Event{Kind: EventAcquired, Name: g.Name, Token: g.Token, Duration: h.since.Sub(asked)})
-	return lock, nil
+	for _, g := range grants {
+		cfg.observe(ctx, Event{Kind: EventAcquired, Name: g.Name, Token: g.Token, Duration: now.Sub(asked)})
+	}
+	return claims, nil
 }
 
 // onTimer waits on no I/O before it tells the holder.
@@ -114,7 +143,7 @@ func (h *hold) onTimer() {
 // The caller has locker.mu.
 func (h *hold) runOutMargin() (retired bool) {
 	if h.due.IsZero() {
-		h.due = time.Now().Add(h.grant.Lease / 10)
+		h.due = time.Now().Add(h.margin())
 	}
 	if rest := max(h.rest(10), time.Until(h.due)); rest > 0 {
 		h.timer.Reset(rest)
@@ -130,14 +159,16 @@ func (h *hold) checkDeadline() {
 	case h.lost != nil || h.gone || h.left() > 0:
 	case h.fixed != nil && h.fixed.rest(9) <= 0:
 		h.lose(errFixedLeaseEnded)
+	case h.maxHold > 0 && age(h.since) >= h.maxHold:
+		h.lose(fmt.Errorf("%w: it was held for the %v that WithMaxHold allows", ErrExpired, h.maxHold))
 	case h.failure != nil:
-		h.lose(fmt.Errorf("%w: it could not be renewed in time: %s", ErrLost, h.failure.Error()))
+		h.lose(fmt.Errorf("%w: it could not be renewed in time: %s", ErrExpired, h.failure.Error()))
 	default:
-		h.lose(fmt.Errorf("%w: it could not be renewed in time", ErrLost))
+		h.lose(fmt.Errorf("%w: it could not be renewed in time", ErrExpired))
 	}
 }
 
-var errFixedLeaseEnded = fmt.Errorf("%w: its fixed lease ran out", ErrLost)
+var errFixedLeaseEnded = fmt.Errorf("%w: its fixed lease ran out", ErrExpired)
 
 // lose tells the holder. The grant itself stays in the store until the holder
 // releases it or the lease ends, since the holder may still be at work. The
@@ -145,8 +176,8 @@ var errFixedLeaseEnded = fmt.Errorf("%w: its fixed lease ran out", ErrLost)
 func (h *hold) lose(reason error) {
 	h.lost, h.due = reason, time.Time{}
 	h.locker.withdraw(h)
-	for _, lock := range h.locks {
-		lock.end(ErrLost)
+	for _, c := range h.claims {
+		c.end(reason)
 	}
 	e := h.event(EventLost, reason)
 	h.locker.chores.Go(func() {
@@ -172,41 +203,6 @@ func (h *hold) retire() {
 
 func (h *hold) event(kind EventKind, err error) Event {
 	return Event{Kind: kind, Name: h.grant.Name, Token: h.grant.Token, Duration: time.Since(h.since), Err: err}
-}
-
-// enrol starts to renew h. The caller has l.mu.
-func (l *Locker) enrol(h *hold) {
-	lease := h.grant.Lease
-	h.due = h.sent.Add(lease / 3)
-	c := l.renewalGroups[lease]
-	if c == nil {
-		c = &renewalGroup{locker: l, lease: lease, holds: map[*hold]struct{}{}, next: h.due}
-		c.timer = time.AfterFunc(time.Until(h.due), c.round)
-		l.renewalGroups[lease] = c
-	}
-	c.holds[h], c.took = struct{}{}, h.since.Sub(h.sent)
-	c.runBy(h.due)
-}
-
-// withdraw stops renewing h. The caller has l.mu.
-func (l *Locker) withdraw(h *hold) {
-	c := l.renewalGroups[h.grant.Lease]
-	if c == nil {
-		return
-	}
-	delete(c.holds, h)
-	if len(c.holds) == 0 {
-		c.timer.Stop()
-		delete(l.renewalGroups, c.lease)
-	}
-}
-
-// runBy makes sure of a round by t. A running round looks again when it ends.
-func (c *renewalGroup) runBy(t time.Time) {
-	if !c.running && t.Before(c.next) {
-		c.next = t
-		c.timer.Reset(time.Until(t))
-	}
 }
 
 // suspendCheck is how soon after a machine wakes its locks' contexts end.
@@ -241,7 +237,7 @@ func (l *Locker) checkForSuspend() {
 		for h := range l.holds {
 			h.checkDeadline()
 			h.timer.Reset(h.left())
-			if age(h.sent) > h.grant.Lease/3 {
+			if age(h.sent) > h.term()/3 {
 				h.recheck()
 			}
 		}

@@ -56,14 +56,23 @@ type described struct {
 func (d described) Unwrap() []error { return []error{d.locked, d.error} }
 
 func describe(name string, err error) error {
-	locked := &LockedError{Name: name}
-	var busy *driver.Busy
-	if errors.As(err, &busy) {
-		locked.Owner, locked.Left = busy.Owner, busy.Left
-	}
+	hints := hintsOf(err)
+	locked := &LockedError{Name: name, Owner: hints.Owner, Left: hints.Left}
 	var answer datedBusy
 	if errors.As(err, &answer) {
 		locked.Left = max(locked.Left-time.Since(answer.at), 0)
 	}
 	return described{err, locked}
+}
+
+var noHints driver.Busy
+
+// hintsOf returns the driver's hints in err, which may all be zero.
+func hintsOf(err error) *driver.Busy {
+	if busy, ok := err.(*driver.Busy); ok { //nolint:errorlint // spares the usual case an allocation
+		return busy
+	}
+	hints := &noHints
+	errors.As(err, &hints)
+	return hints
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -17,6 +18,8 @@ import (
 // and runs nothing while it has no lock, waiter or watch.
 type Locker struct {
 	driver   driver.Driver
+	combiner driver.Combiner // the driver, if it is one
+	space    any             // equal for Lockers that are known to share their locks
 	defaults []Option
 	schema   string
 	unusable error     // why every call fails, if New was given what cannot work
@@ -32,12 +35,13 @@ type Locker struct {
 	endBackground context.CancelFunc
 
 	// mu guards what follows, and the mutable fields of every localQueue, hold,
-	// renewalGroup and Lock. No I/O and no application code runs under it.
+	// renewalGroup and claim. No I/O and no application code runs under it.
 	mu            sync.Mutex
 	isClosed      bool
+	callbacks     int // those that are running
 	queues        map[string]*localQueue
 	holds         map[*hold]struct{}
-	renewalGroups map[time.Duration]*renewalGroup
+	renewalGroups map[pace]*renewalGroup
 	watches       map[*watch]struct{}
 	suspendTimer  *time.Timer // runs while there is a hold
 	awake         time.Time   // when it was last set
@@ -54,7 +58,7 @@ func New(d driver.Driver, defaults ...Option) *Locker {
 		closed:        make(chan struct{}),
 		queues:        map[string]*localQueue{},
 		holds:         map[*hold]struct{}{},
-		renewalGroups: map[time.Duration]*renewalGroup{},
+		renewalGroups: map[pace]*renewalGroup{},
 		watches:       map[*watch]struct{}{},
 	}
 	l.background, l.endBackground = context.WithCancel(context.Background())
@@ -68,6 +72,11 @@ func New(d driver.Driver, defaults ...Option) *Locker {
 	case l.schema != "":
 		l.driver = scoper.InSchema(l.schema)
 	}
+	l.combiner, _ = l.driver.(driver.Combiner)
+	l.space = l
+	if d != nil && reflect.ValueOf(l.driver).Comparable() {
+		l.space = l.driver
+	}
 	return l
 }
 
@@ -76,17 +85,19 @@ func New(d driver.Driver, defaults ...Option) *Locker {
 // whose locks stay held until they return, then releases the other locks and
 // closes what the driver opened itself.
 //
-// If ctx ends first, Close returns its error and the rest goes on in the
-// background. A callback must therefore not wait for Close. Calling it again
-// is safe.
+// ctx bounds only the wait for callbacks: if it ends while one is running, Close
+// returns its error and the rest goes on in the background. Otherwise, and if ctx
+// had ended before the call, letting go gets 5 s more. So Close can be deferred
+// with any context. A callback must not wait for it. Calling it again is safe.
 func (l *Locker) Close(ctx context.Context) error {
+	hadEnded := ctx.Err() != nil
 	l.mu.Lock()
 	if !l.isClosed {
 		l.isClosed = true
 		close(l.closing)
 		for h := range l.holds {
-			for _, lock := range h.locks {
-				lock.end(ErrReleased)
+			for _, c := range h.claims {
+				c.end(ErrReleased)
 			}
 		}
 		go l.shutDown()
@@ -97,8 +108,14 @@ func (l *Locker) Close(ctx context.Context) error {
 	case <-l.closed:
 		return l.closeErr
 	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	impatient := l.callbacks > 0 && !hadEnded
+	l.mu.Unlock()
+	if impatient || sleep(l.closed, releaseLimit) {
 		return fmt.Errorf("sqllock: close: %w", ended(ctx))
 	}
+	return l.closeErr
 }
 
 func (l *Locker) shutDown() {
@@ -106,9 +123,9 @@ func (l *Locker) shutDown() {
 	l.calls.Wait()
 
 	l.mu.Lock()
-	var rest []*Lock
+	var rest []*claim
 	for h := range l.holds {
-		rest = append(rest, h.locks...)
+		rest = append(rest, h.claims...)
 	}
 	watches := slices.Collect(maps.Keys(l.watches))
 	l.mu.Unlock()

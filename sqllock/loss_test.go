@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/locks/locks/internal/expiry"
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/sqllock/memlock"
@@ -167,7 +166,7 @@ func TestClockStepLeavesTheHolderItsMargin(t *testing.T) {
 			sqllock.Suspend(w.a, time.Hour)
 			w.is(lock.Err(), sqllock.ErrLost)
 			// By this "sqllock run" kills its command.
-			if left := expiry.Left(lock); left > 0 {
+			if left, margin := lock.Left(); left+margin > 0 {
 				w.Errorf("a command would be given %v", left)
 			}
 			time.Sleep(10*time.Second - time.Millisecond)
@@ -198,7 +197,11 @@ func (k extendingLink) Extend(ctx context.Context, g driver.Grant, d time.Durati
 	if err := k.send(ctx); err != nil {
 		return err
 	}
-	return k.store.(driver.Extender).Extend(ctx, g, d)
+	return k.store.(driver.Keeper).Extend(ctx, g, d)
+}
+
+func (k extendingLink) Keep(ctx context.Context, g driver.Grant, d time.Duration) error {
+	return k.store.(driver.Keeper).Keep(ctx, g, d)
 }
 
 func TestExtendOutlivesTheLossOfAnotherLock(t *testing.T) {

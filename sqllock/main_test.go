@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -133,5 +135,34 @@ func (w *world) took(start time.Time, want time.Duration) {
 	w.Helper()
 	if got := time.Since(start); got != want {
 		w.Errorf("took %v, want %v", got, want)
+	}
+}
+
+// logbook keeps what a Locker logs.
+type logbook struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (b *logbook) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logbook) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
+}
+
+func (b *logbook) option() sqllock.Option {
+	return sqllock.WithLogger(slog.New(slog.NewTextHandler(b, nil)))
+}
+
+func (w *world) logged(b *logbook, words string, times int) {
+	w.Helper()
+	if text := b.String(); strings.Count(text, words) != times {
+		w.Errorf("the log has %q, want %q %d times", text, words, times)
 	}
 }

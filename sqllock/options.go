@@ -9,6 +9,7 @@ const (
 	defaultLease  = 30 * time.Second
 	minLease      = 100 * time.Millisecond
 	maxLease      = 24 * time.Hour
+	maxMaxHold    = 10 * 365 * 24 * time.Hour
 	maxLimit      = 1000
 	maxOwnerBytes = 255
 	// maxSchemaBytes is above the limit of every server.
@@ -25,18 +26,21 @@ type Option struct {
 }
 
 // optionKind is a set of related options. Each call states those it takes.
-type optionKind uint8
+type optionKind uint16
 
 const (
-	optLease   optionKind = 1 << iota // WithLease, WithoutRenewal
-	optHolder                         // WithOwner, WithMinHold, WithLogger, WithObserver
+	optLease   optionKind = 1 << iota // WithLease, WithoutRenewal, WithMaxHold
+	optHolder                         // WithOwner, WithMinHold
+	optReport                         // WithLogger, WithObserver
 	optWait                           // WithMaxWait
 	optMode                           // Shared, WithLimit
 	optReenter                        // Reentrant
 	optTx                             // options of LockTx alone
+	optToken                          // IfToken
+	optBegin                          // WithTxOptions
 	optSchema                         // WithSchema, which every call takes
 
-	optHold    = optLease | optHolder
+	optHold    = optLease | optHolder | optReport
 	forAny     = optHold | optWait | optMode
 	forResume  = optHold | optWait
 	forAcquire = optHold | optWait | optMode | optReenter
@@ -76,6 +80,30 @@ func WithMinHold(d time.Duration) Option {
 	return o
 }
 
+// WithMaxHold bounds a hung callback or a forgotten release. The lock is lost, with
+// [ErrExpired], d after its grant. The name is freed once the holder has had its
+// time to stop: a ninth of d, or a tenth of the lease if that is less. By default
+// a lock is held until it is released.
+func WithMaxHold(d time.Duration) Option {
+	o := Option{name: "WithMaxHold", kind: optLease, apply: func(c *config) { c.maxHold = d }}
+	if d <= 0 {
+		o.err = invalid("the longest hold is %v, and must be above 0", d)
+	}
+	d = min(d, maxMaxHold) // so that no multiple of it overflows
+	return o
+}
+
+// IfToken makes [Locker.Revoke] or [Locker.ForceRelease] act only on the grant
+// with this token. If that no longer holds the name, they change nothing and
+// return [ErrLost]. By default they act on whoever holds the name.
+func IfToken(token int64) Option {
+	o := Option{name: "IfToken", kind: optToken, apply: func(c *config) { c.token = token }}
+	if token <= 0 {
+		o.err = invalid("the token is %d, and must be above 0", token)
+	}
+	return o
+}
+
 // WithMaxWait gives up with [ErrLocked] if the name is still busy after d.
 // It bounds the wait alone, never the hold or a callback, and zero means one
 // try. By default only the context bounds the wait.
@@ -90,10 +118,10 @@ func WithMaxWait(d time.Duration) Option {
 // Reentrant lets a call whose context comes from a lock on the same name and
 // Locker enter that lock. It gets a [Lock] of its own with the same token, and
 // the last release frees the name. By default such a call is [ErrAlreadyHeld],
-// as it always is for a permit, for Once, and for an exclusive lock asked for
-// from inside a shared one.
+// as it always is for a permit, for Once, for an exclusive lock asked for from
+// inside a shared one, and through another Locker of the same pool and schema.
 //
-// The lock keeps the lease and owner that it was granted with. A re-entry that
+// The lock keeps the lease, longest hold and owner that it was granted with. A re-entry that
 // asks for another lease succeeds, and logs a warning.
 func Reentrant() Option {
 	return Option{name: "Reentrant", kind: optReenter, apply: func(c *config) { c.reentrant = true }}
@@ -115,9 +143,9 @@ func Shared() Option {
 	return Option{name: "Shared", kind: optMode, apply: func(c *config) { c.shared = true }}
 }
 
-// WithLimit takes one of n permits, for n from 1 to 1,000. Asking for another
-// n while the name is in use is [ErrLimitClash]. An exclusive or shared lock
-// on the name waits for every permit. By default a lock is exclusive.
+// WithLimit takes one of n permits, for n from 1 to 1,000. Each request counts by
+// its own n: it holds once fewer than n permits are ahead of it. An exclusive or
+// shared lock on the name waits for every permit. By default a lock is exclusive.
 func WithLimit(n int) Option {
 	o := Option{name: "WithLimit", kind: optMode, apply: func(c *config) { c.limit = n }}
 	if n < 1 || n > maxLimit {
@@ -141,10 +169,10 @@ func WithSchema(name string) Option {
 	return o
 }
 
-// WithLogger sets where lost locks and failed releases are reported, at level
-// Warn. The default is [slog.Default].
+// WithLogger sets where lost locks, stuck names and failures that no call returns
+// are reported, at level Warn. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
-	o := Option{name: "WithLogger", kind: optHolder, apply: func(c *config) { c.logger = logger }}
+	o := Option{name: "WithLogger", kind: optReport, apply: func(c *config) { c.logger = logger }}
 	if logger == nil {
 		o.err = invalid("the logger is nil; slog.New(slog.DiscardHandler) gives a silent one")
 	}
@@ -153,5 +181,5 @@ func WithLogger(logger *slog.Logger) Option {
 
 // WithObserver reports every [Event] to fn. By default there is no observer.
 func WithObserver(fn Observer) Option {
-	return Option{name: "WithObserver", kind: optHolder, apply: func(c *config) { c.observer = fn }}
+	return Option{name: "WithObserver", kind: optReport, apply: func(c *config) { c.observer = fn }}
 }

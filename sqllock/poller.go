@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -12,11 +11,7 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-const (
-	watchPause = 25 * time.Millisecond
-	// listPause is for a driver that needs a query for each name.
-	listPause = 150 * time.Millisecond
-)
+const watchPause = 25 * time.Millisecond
 
 // poller asks one driver about all the names that are watched on it. Its
 // goroutine runs from the first watch to the last.
@@ -25,6 +20,7 @@ type poller struct {
 	inspector driver.Inspector
 	cancel    context.CancelFunc
 	done      chan struct{}
+	works     bool // the last round got some answer; for its own goroutine
 
 	// The rest is guarded by pollers.mu.
 	watches map[*watch]struct{}
@@ -37,10 +33,7 @@ var pollers = struct {
 }{byDriver: map[any]*poller{}}
 
 func joinPoller(w *watch, inspector driver.Inspector) *poller {
-	var key any = w.locker.driver
-	if !reflect.ValueOf(key).Comparable() {
-		key = w.locker
-	}
+	key := w.locker.space
 	pollers.mu.Lock()
 	defer pollers.mu.Unlock()
 	p := pollers.byDriver[key]
@@ -73,10 +66,6 @@ func (p *poller) leave(w *watch) {
 
 func (p *poller) run(ctx context.Context) {
 	defer close(p.done)
-	least := watchPause
-	if _, ok := p.inspector.(listInspector); ok {
-		least = listPause
-	}
 	var (
 		byName map[string][]*watch
 		names  []string
@@ -87,10 +76,10 @@ func (p *poller) run(ctx context.Context) {
 			byName, names = regrouped, slices.Sorted(maps.Keys(regrouped))
 		}
 		start := time.Now()
-		answered := len(names) == 0 || p.ask(ctx, names, byName)
+		p.works = len(names) == 0 || p.ask(ctx, names, byName)
 		// A store that is slow to answer is left alone for as long.
-		pause := min(max(least, time.Since(start)), pollMax)
-		if !answered {
+		pause := min(max(watchPause, time.Since(start)), pollMax)
+		if !p.works {
 			pause = jitter(pollMax)
 		}
 		if !sleep(ctx.Done(), pause) {
@@ -114,16 +103,21 @@ func (p *poller) regroup() map[string][]*watch {
 	return byName
 }
 
-// ask makes one query, and reports whether it was answered.
+// mayBeTheName reports whether the store has yet to answer for one of names.
+func mayBeTheName(names []string, byName map[string][]*watch) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return byName[name][0].answered.IsZero() })
+}
+
+// ask makes one query, and reports whether it was answered for any name.
 func (p *poller) ask(ctx context.Context, names []string, byName map[string][]*watch) bool {
 	infos, err := inspect(ctx, p.inspector, names)
 	if ctx.Err() != nil {
 		return false
 	}
-	if err != nil && !errors.Is(err, ErrUnavailable) && len(names) > 1 {
-		// One name that the store refuses must not end the watches of the others.
+	if err != nil && !errors.Is(err, ErrUnavailable) && len(names) > 1 && (p.works || mayBeTheName(names, byName)) {
+		// One name that the store refuses must not silence the watches of the others.
 		first, second := p.ask(ctx, names[:len(names)/2], byName), p.ask(ctx, names[len(names)/2:], byName)
-		return first && second
+		return first || second
 	}
 	holders := map[string][]Info{}
 	for _, info := range infos {

@@ -10,17 +10,74 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// renewalGroup is the holds of one Locker that have one lease length. They are
-// renewed together, on one timer, and a goroutine runs only during a round.
-// Its mutable fields are guarded by locker.mu.
+const (
+	// briefPause is how long a hold on a brief grant may last without a renewal.
+	briefPause = 100 * time.Millisecond
+	// keptGroups is how many groups a Locker may have before it drops empty ones.
+	keptGroups = 4
+)
+
+// pace is what holds have in common that are renewed together. Brief ones stand
+// apart, so that they neither hurry the others nor wait for them.
+type pace struct {
+	term  time.Duration
+	brief bool
+}
+
+func (h *hold) pace() pace { return pace{h.term(), h.brief} }
+
+// renewalGroup is the holds of one Locker that have one pace. They are renewed on
+// one timer, and a goroutine runs only during a round. Its mutable fields are
+// guarded by locker.mu.
 type renewalGroup struct {
-	locker  *Locker
-	lease   time.Duration
+	locker *Locker
+	pace
 	holds   map[*hold]struct{}
 	timer   *time.Timer
-	next    time.Time     // when timer fires
+	next    time.Time     // when timer fires, or the zero time
 	took    time.Duration // the last acquire or renewal that succeeded
 	running bool
+}
+
+// enrol starts to renew h, whose last call took so long. The caller has l.mu.
+func (l *Locker) enrol(h *hold, took time.Duration) {
+	h.due = h.sent.Add(h.term() / 3)
+	if soon := h.since.Add(briefPause); h.brief && soon.Before(h.due) {
+		h.due = soon
+	}
+	c := l.renewalGroups[h.pace()]
+	if c == nil {
+		c = &renewalGroup{locker: l, pace: h.pace(), holds: map[*hold]struct{}{}, next: h.due}
+		c.timer = time.AfterFunc(time.Until(h.due), c.round)
+		l.renewalGroups[c.pace] = c
+	}
+	c.holds[h], c.took = struct{}{}, took
+	c.runBy(h.due)
+}
+
+// withdraw stops renewing h. The caller has l.mu.
+func (l *Locker) withdraw(h *hold) {
+	c := l.renewalGroups[h.pace()]
+	if c == nil {
+		return
+	}
+	delete(c.holds, h)
+	if len(c.holds) == 0 {
+		c.timer.Stop()
+		c.next = time.Time{}
+		// A round that is still waiting for the store must not hold up later locks.
+		if c.running || len(l.renewalGroups) > keptGroups {
+			delete(l.renewalGroups, c.pace)
+		}
+	}
+}
+
+// runBy makes sure of a round by t. A running round looks again when it ends.
+func (c *renewalGroup) runBy(t time.Time) {
+	if !c.running && (c.next.IsZero() || t.Before(c.next)) {
+		c.next = t
+		c.timer.Reset(time.Until(t))
+	}
 }
 
 // recheck has h renewed now, to find out whether it still stands. The caller
@@ -28,7 +85,7 @@ type renewalGroup struct {
 func (h *hold) recheck() {
 	if h.lost == nil && !h.gone {
 		h.due = time.Now()
-		h.locker.renewalGroups[h.grant.Lease].runBy(h.due)
+		h.locker.renewalGroups[h.pace()].runBy(h.due)
 	}
 }
 
@@ -44,7 +101,11 @@ func (c *renewalGroup) round() {
 	defer l.chores.Done()
 
 	// Holds that are not quite due come along, so that they fall into step.
-	horizon := time.Now().Add(c.lease / 4)
+	early := c.term / 4
+	if c.brief {
+		early = min(c.term/3, briefPause) / 4
+	}
+	horizon := time.Now().Add(early)
 	var due []*hold
 	for h := range c.holds {
 		if h.due.Before(horizon) {
@@ -56,8 +117,7 @@ func (c *renewalGroup) round() {
 		c.renew(chunk)
 	}
 
-	c.running = false
-	c.next = time.Now().Add(c.lease)
+	c.running, c.next = false, time.Time{}
 	for h := range c.holds {
 		c.runBy(h.due)
 	}
@@ -73,11 +133,14 @@ func (c *renewalGroup) renew(holds []*hold) {
 	if len(holds) == 0 {
 		return
 	}
-	left := c.lease
+	left := c.term
 	grants := make([]driver.Grant, len(holds))
 	done := make(chan struct{})
 	for i, h := range holds {
 		grants[i], h.renewing = h.grant, done
+		if !h.brief {
+			grants[i].Brief = 0
+		}
 		if !h.grant.Fixed {
 			left = min(left, h.renewed().rest(9))
 		}
@@ -85,7 +148,7 @@ func (c *renewalGroup) renew(holds []*hold) {
 	// An attempt gets half of the time that is left, so that a connection that
 	// has gone silent is given up while another can still be tried. But it is
 	// never given up before a distant server could have answered.
-	limit := min(max(min(left/2, c.lease/3), c.lease/40, c.took*3/2), attemptLimit)
+	limit := min(max(min(left/2, c.term/3), c.term/40, c.took*3/2), attemptLimit)
 
 	l.mu.Unlock()
 	sent := time.Now()
@@ -94,7 +157,7 @@ func (c *renewalGroup) renew(holds []*hold) {
 	cancel()
 	close(done)
 	for i, h := range holds {
-		if errs[i] != nil && !errors.Is(errs[i], ErrLost) {
+		if errs[i] != nil && !errors.Is(errs[i], ErrLost) && !errors.Is(errs[i], driver.ErrBrief) {
 			h.observe(h.ctx, h.event(EventRenewFailed, overdue(errs[i])))
 		}
 	}
@@ -120,8 +183,13 @@ func (c *renewalGroup) record(h *hold, sent time.Time, err error) {
 	h.checkDeadline() // an answer that comes after the deadline revives nothing
 	switch {
 	case h.lost != nil || h.gone:
-	case err == nil:
-		h.failure, h.due, c.took = nil, sent.Add(c.lease/3), time.Since(sent)
+	case err == nil && h.brief:
+		c.locker.withdraw(h)
+		h.failure, h.sent, h.brief = nil, sent, false
+		h.timer.Reset(h.left())
+		c.locker.enrol(h, time.Since(sent))
+	case err == nil, h.brief && errors.Is(err, driver.ErrBrief):
+		h.failure, h.due, c.took = nil, sent.Add(c.term/3), time.Since(sent)
 		if !h.grant.Fixed {
 			h.sent = sent
 			h.timer.Reset(h.left())
@@ -129,6 +197,6 @@ func (c *renewalGroup) record(h *hold, sent time.Time, err error) {
 	case errors.Is(err, ErrLost):
 		h.lose(err)
 	default:
-		h.failure, h.due = err, time.Now().Add(jitter(min(c.lease/50, time.Second)))
+		h.failure, h.due = err, time.Now().Add(jitter(min(c.term/50, time.Second)))
 	}
 }

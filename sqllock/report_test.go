@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"runtime"
 	"strings"
 	"testing"
@@ -54,20 +53,16 @@ func TestMissedDeadlineNamesTheObstacle(t *testing.T) {
 
 func TestReentrySaysThatItKeepsTheLease(t *testing.T) {
 	inWorld(t, func(w *world) {
-		var log strings.Builder
-		l := w.locker(w.store(), sqllock.Reentrant(), sqllock.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		log := new(logbook)
+		l := w.locker(w.store(), sqllock.Reentrant(), log.option())
 		outer := w.take(w.ctx, l, "job", sqllock.WithLease(time.Minute))
 		w.take(outer.Context(), l, "job")
 		w.take(outer.Context(), l, "job", sqllock.WithLease(time.Minute))
-		if log.Len() > 0 {
-			w.Errorf("nothing was ignored, and the log has %s", &log)
-		}
+		w.logged(log, "WithLease", 0)
 		for range 2 {
 			w.take(outer.Context(), l, "job", sqllock.WithLease(time.Hour))
 		}
-		if strings.Count(log.String(), "WithLease") != 1 {
-			w.Errorf("the log has %q, want one warning", &log)
-		}
+		w.logged(log, "WithLease", 1)
 	})
 }
 

@@ -5,9 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/locks/locks/sqllock/driver"
 )
@@ -17,14 +19,19 @@ const maxSetSize = 1000
 // Set is several locks that were acquired together.
 type Set struct {
 	locks  []*Lock // sorted by name
+	claims claims  // theirs
 	ctx    context.Context
-	cancel context.CancelCauseFunc
 }
 
-// AcquireAll holds all of names or, on an error, none. It takes from 1 to
-// 1,000 distinct names, and ignores repeats. It acquires them in byte order,
-// keeping the earlier ones while it waits, so calls never deadlock with each
-// other. [WithMaxWait] bounds the whole wait.
+// claims is the locks of one Locker that some work is done under.
+type claims []*claim
+
+// AcquireAll holds all of names or, on an error, none. It takes from 1 to 1,000
+// distinct names, and ignores repeats. [WithMaxWait] bounds the whole wait.
+//
+// Calls never deadlock with each other. The lock table queues for all the names
+// in one step. Other backends take them in byte order, and keep the earlier ones
+// while they wait.
 func (l *Locker) AcquireAll(ctx context.Context, names []string, opts ...Option) (*Set, error) {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	if err := checkNames("acquire all", names); err != nil {
@@ -36,17 +43,26 @@ func (l *Locker) AcquireAll(ctx context.Context, names []string, opts ...Option)
 	}
 	defer l.calls.Done()
 
-	s := new(Set)
-	if err := s.fill(ctx, l, names, cfg); err != nil {
-		for _, lock := range s.locks {
-			lock.waiveMinHold()
+	held, err := l.acquireAll(ctx, names, cfg)
+	for _, k := range held {
+		if cause := k.cause(); errors.Is(cause, ErrLost) {
+			err = fail("acquire", k.name(), cause)
+		} else if cause != nil {
+			err = fail("acquire", k.name(), ErrClosed)
 		}
-		_, _ = releaseAll(ctx, s.locks) // failures go on in the background
+	}
+	if err != nil {
+		for _, k := range held {
+			k.waiveMinHold()
+		}
+		_, _ = releaseAll(ctx, held) // failures go on in the background
 		return nil, err
 	}
-	s.ctx, s.cancel = context.WithCancelCause(setContext{context.WithoutCancel(ctx), s})
-	for _, lock := range s.locks {
-		lock.notify(s.cancel)
+	slices.SortFunc(held, func(a, b *claim) int { return strings.Compare(a.name(), b.name()) })
+	s := &Set{claims: held}
+	s.ctx, _ = held.within(context.WithoutCancel(ctx)) // it ends with the first release
+	for _, k := range held {
+		s.locks = append(s.locks, k.handOut())
 	}
 	return s, nil
 }
@@ -64,30 +80,37 @@ func checkNames(op string, names []string) error {
 	return nil
 }
 
-func (s *Set) fill(ctx context.Context, l *Locker, names []string, cfg *config) error {
+// acquireAll returns what it holds, also with an error.
+func (l *Locker) acquireAll(ctx context.Context, names []string, cfg *config) (held claims, err error) {
 	// There is no point in waiting on once a name that was taken is lost.
 	waiting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	until := cfg.waitLimit()
-	var failed error
+	around, until := enclosing(ctx), cfg.waitLimit()
+	var together []string
 	for _, name := range names {
-		lock, err := l.acquire(waiting, name, cfg, until)
-		failed = fail("acquire", name, err)
-		if failed != nil {
-			break
+		var k *claim
+		if l.combiner == nil {
+			k, err = l.acquire(waiting, name, cfg, until)
+		} else {
+			k, err = l.reenter(ctx, around, name, cfg)
 		}
-		s.locks = append(s.locks, lock)
-		defer lock.notify(stop)(nil)
+		switch {
+		case err != nil:
+			return held, fail("acquire", name, err)
+		case k == nil:
+			together = append(together, name)
+		default:
+			held = append(held, k)
+			defer k.notify(stop)(nil)
+		}
 	}
-	for _, lock := range s.locks {
-		if err := lock.lost(); err != nil {
-			return fail("acquire", lock.Name(), err)
-		}
-		if lock.Err() != nil {
-			return fail("acquire", lock.Name(), ErrClosed)
-		}
+	if len(together) == 0 {
+		return held, nil
 	}
-	return failed
+	c := l.newContest(cfg, until, together...)
+	c.around = around
+	granted, err := c.report(waiting)
+	return append(held, granted...), fail("acquire", c.name, err)
 }
 
 // Locks returns the locks, sorted by name.
@@ -97,7 +120,7 @@ func (s *Set) Locks() []*Lock { return slices.Clone(s.locks) }
 // the same cause.
 func (s *Set) Context() context.Context { return s.ctx }
 
-// Err returns nil while every lock is held, and then [ErrLost] or [ErrReleased].
+// Err returns nil while every lock is held, and then the error of the first to end.
 // It reads the clock, as [Lock.Err] does.
 func (s *Set) Err() error {
 	for _, lock := range s.locks {
@@ -108,7 +131,7 @@ func (s *Set) Err() error {
 	return nil
 }
 
-// Guard calls [Lock.Guard] for each lock, and stops at the first error.
+// Guard is [Lock.Guard] for every lock of the set, in one step.
 func (s *Set) Guard(ctx context.Context, tx *sql.Tx) error {
 	if tx == nil {
 		return s.GuardWith(ctx, nil)
@@ -117,60 +140,44 @@ func (s *Set) Guard(ctx context.Context, tx *sql.Tx) error {
 }
 
 // GuardWith is to [Set.Guard] what [Lock.GuardWith] is to [Lock.Guard].
-func (s *Set) GuardWith(ctx context.Context, tx driver.Tx) error { return guardAll(ctx, s.locks, tx) }
+func (s *Set) GuardWith(ctx context.Context, tx driver.Tx) error { return s.claims.guard(ctx, tx) }
 
 // InTx is [Lock.InTx] under every lock of the set.
 func (s *Set) InTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
-	inside, cancel := context.WithCancelCause(setContext{ctx, s})
-	defer cancel(nil)
-	for _, lock := range s.locks {
-		defer lock.notify(cancel)(nil)
-	}
-	return inTx(ctx, inside, s.locks, db, opts, fn)
+	return s.InTxWith(ctx, sqlWork(db, opts, fn))
 }
+
+// InTxWith is to [Set.InTx] what [Lock.InTxWith] is to [Lock.InTx].
+func (s *Set) InTxWith(ctx context.Context, work driver.Work) error { return s.claims.inTx(ctx, work) }
 
 // Release calls [Lock.Release] for every lock. It returns [ErrLost] if any
 // had been lost.
 func (s *Set) Release(ctx context.Context) error {
-	return errors.Join(releaseAll(ctx, s.locks))
-}
-
-// setContext marks its bearer as being inside every lock of a set.
-type setContext struct {
-	context.Context
-	set *Set
-}
-
-func (c setContext) Value(key any) any {
-	if held, ok := key.(heldKey); ok && held.locker == c.set.locks[0].hold.locker {
-		i, found := slices.BinarySearchFunc(c.set.locks, held.name, func(k *Lock, name string) int { return strings.Compare(k.Name(), name) })
-		if found {
-			return c.set.locks[i]
-		}
+	for _, lock := range s.locks {
+		lock.forgotten.Stop()
 	}
-	return c.Context.Value(key)
+	runtime.KeepAlive(s)
+	return errors.Join(releaseAll(ctx, s.claims))
 }
 
 // releaseAll releases locks side by side, so that the driver can coalesce
 // them. It returns one of the losses, and one of the other errors.
-func releaseAll(ctx context.Context, locks []*Lock) (lost, failed error) {
-	errs := make([]error, len(locks))
-	slots := make(chan struct{}, maxSetSize)
-	var wg sync.WaitGroup
-	for i, lock := range locks {
-		slots <- struct{}{}
-		wg.Go(func() {
-			errs[i] = lock.Release(ctx)
-			<-slots
+func releaseAll(ctx context.Context, locks claims) (lost, failed error) {
+	var group errgroup.Group
+	group.SetLimit(maxSetSize)
+	for _, k := range locks {
+		group.Go(func() error {
+			if err := k.release(ctx); !errors.Is(err, ErrLost) {
+				return err
+			}
+			return nil
 		})
 	}
-	wg.Wait()
-	for _, err := range errs {
-		if errors.Is(err, ErrLost) {
-			lost = err
-		} else if err != nil {
-			failed = err
+	failed = group.Wait()
+	for _, k := range locks {
+		if err := k.lost(); err != nil {
+			return fail("release", k.name(), err), failed
 		}
 	}
-	return lost, failed
+	return nil, failed
 }

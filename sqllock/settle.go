@@ -3,6 +3,7 @@ package sqllock
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/locks/locks/sqllock/driver"
@@ -22,14 +23,19 @@ func (l *Locker) keepReleasing(ctx context.Context, p parting, err error) {
 	}
 }
 
-// settle removes what a failed wait may have left under its id: a position in
-// the queue, or a grant whose reply never came.
-func (l *Locker) settle(ctx context.Context, cfg *config, g driver.Grant) {
+// settle removes what a failed wait may have left under its ids: positions in
+// queues, or grants whose reply never came.
+func (l *Locker) settle(ctx context.Context, cfg *config, reqs []driver.Request) {
 	done := make(chan struct{})
-	l.chores.Add(1)
-	go func() {
+	l.chores.Add(len(reqs))
+	l.chores.Go(func() {
 		defer close(done)
-		_ = l.giveBack(ctx, parting{reporter: cfg.reporter, grant: g}, releaseLimit) // the caller gets the error that ended its wait
-	}()
+		var wg sync.WaitGroup
+		for _, req := range reqs {
+			// The caller gets the error that ended its wait.
+			wg.Go(func() { _ = l.giveBack(ctx, parting{reporter: cfg.reporter, grant: req.Grant(0)}, releaseLimit) })
+		}
+		wg.Wait()
+	})
 	sleep(done, settleWait)
 }

@@ -1,6 +1,7 @@
 package sqllock
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"reflect"
@@ -61,6 +62,31 @@ func (t sqlTx) Exec(ctx context.Context, query string, args ...any) (int64, erro
 func (t sqlTx) QueryRow(ctx context.Context, query string, args ...any) driver.Row {
 	return t.tx.QueryRowContext(ctx, query, args...)
 }
+
+// sqlWork returns the Work of fn on db, or nil if either is. If opts is nil, the
+// Locker's apply.
+func sqlWork(db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) driver.Work {
+	if db == nil || fn == nil {
+		return nil
+	}
+	return func(ctx context.Context, given sql.TxOptions) (driver.WorkTx, error) {
+		tx, err := db.BeginTx(ctx, cmp.Or(opts, &given))
+		if err != nil {
+			return nil, err
+		}
+		return sqlWorkTx{sqlTx{tx}, tx, fn}, nil
+	}
+}
+
+type sqlWorkTx struct {
+	sqlTx
+	own *sql.Tx
+	fn  func(context.Context, *sql.Tx) error
+}
+
+func (t sqlWorkTx) Run(ctx context.Context) error  { return t.fn(ctx, t.own) }
+func (t sqlWorkTx) Commit(context.Context) error   { return t.own.Commit() }
+func (t sqlWorkTx) Rollback(context.Context) error { return t.own.Rollback() }
 
 // notTx refuses every statement.
 type notTx struct{ err error }

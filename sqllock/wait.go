@@ -2,7 +2,6 @@ package sqllock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -15,8 +14,13 @@ import (
 func (c *contest) reachHead(ctx context.Context) error {
 	for {
 		late := c.outOfTime()
-		head, busy := c.locker.standing(c.waiter, late)
+		head, answered, busy := c.locker.standing(c.waiter, late)
+		if answered {
+			c.cfg.answered.Store(true)
+		}
 		switch {
+		case ctx.Err() != nil:
+			return endedAt(ctx, busy)
 		case head:
 			return nil
 		case late && busy != nil:
@@ -28,38 +32,10 @@ func (c *contest) reachHead(ctx context.Context) error {
 		if late {
 			next = next.Add(c.grace())
 		}
-		if err := c.pause(ctx, next); err != nil {
+		if err := c.pause(ctx, next); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
-}
-
-// standing reports whether w is at the head and, if not, why the head waits.
-// With watch set, w is nudged as soon as there is such a reason.
-func (l *Locker) standing(w *waiter, watch bool) (head bool, busy error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if w.queue.waiters.Front() == w.position {
-		return true, nil
-	}
-	if watch && w.queue.busy == nil {
-		if w.queue.watchers == nil {
-			w.queue.watchers = map[*waiter]struct{}{}
-		}
-		w.queue.watchers[w] = struct{}{}
-	}
-	return false, w.queue.busy
-}
-
-// block records that the head of w's queue is going to wait.
-func (l *Locker) block(w *waiter, busy error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	w.queue.busy = busy
-	for watcher := range w.queue.watchers {
-		watcher.nudge()
-	}
-	w.queue.watchers = nil
 }
 
 // pause waits for a nudge, or until the given time if it is not zero.
@@ -82,18 +58,15 @@ func (c *contest) pause(ctx context.Context, until time.Time) error {
 }
 
 // noteBusy passes the store's answer on, and says when to ask again.
-func (c *contest) noteBusy(ctx context.Context, err error) time.Duration {
-	hints := new(driver.Busy)
-	errors.As(err, &hints)
-	c.locker.block(c.waiter, err)
-	c.polls++
-	if c.polls == 1 {
+func (c *contest) noteBusy(ctx context.Context, hints *driver.Busy, err error) time.Duration {
+	c.locker.block(c.waiter, err, hints.Pushed)
+	if hints.Stuck != nil && !c.stuck {
+		c.stuck = true
+		c.cfg.warn(ctx, "name is stuck", c.name, hints.Stuck)
+	}
+	if c.polls++; c.polls == 1 {
+		c.cfg.answered.Store(true)
 		c.cfg.observe(ctx, Event{Kind: EventBusy, Name: c.name, Holder: hints.Owner, Duration: time.Since(c.start)})
 	}
 	return pollDelay(hints, c.polls)
-}
-
-func tooSlow(g driver.Grant, sent time.Time) error {
-	return fmt.Errorf("%w: it takes %v to answer, which a lease of %v cannot cover; use a longer lease",
-		ErrUnavailable, time.Since(sent).Round(time.Millisecond), g.Lease)
 }

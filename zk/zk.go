@@ -86,7 +86,6 @@ func withSession[T any](ctx context.Context, b *backend, fn func(context.Context
 }
 
 var _ interface {
-	driver.Lister
 	driver.Inspector
 	driver.Revoker
 	driver.TickRecorder

@@ -5,7 +5,10 @@
 // wait loop and no lease timer. Package drivertest checks an implementation.
 //
 // Every method is called concurrently and must return promptly once its
-// context ends. One driver may serve several Lockers.
+// context ends. One driver may serve several Lockers, and those whose drivers
+// are equal know each other's locks as their own.
+//
+// This package is for the authors of backends, and may change in any version.
 package driver
 
 import (
@@ -102,21 +105,23 @@ type Grant struct {
 	Ref string
 }
 
-// Lister is a driver that can show who holds what.
-type Lister interface {
+// Inspector is a driver that can show who holds what.
+type Inspector interface {
 	// List returns one entry for each live holder of a name that starts with
 	// the bytes of prefix, in any order.
 	List(ctx context.Context, prefix string) ([]Info, error)
-}
-
-// Inspector is a driver that can show who holds given names. Without it, the
-// Locker calls a [Lister] once for each name.
-type Inspector interface {
 	// Holders returns one entry for each live holder of exactly these names,
 	// in any order. The names are distinct and sorted, and there may be any
 	// number of them. While a name is watched it is called some 40 times a
 	// second, so it should cost one query, and write nothing.
 	Holders(ctx context.Context, names []string) ([]Info, error)
+}
+
+// Queuer is an [Inspector] that keeps a queue, and shows it in Info.Waiters.
+type Queuer interface {
+	Inspector
+	// Queues does nothing, and is never called.
+	Queues()
 }
 
 // Info describes one holder. Times are on the store's clock, and are zero

@@ -47,6 +47,8 @@ var ErrNotSent = errors.New("nothing was written")
 // Busy is Acquire's answer when the name cannot be granted now. It matches
 // [ErrLocked]. Its fields are hints, and may all be zero.
 type Busy struct {
+	// Name is which of the names of a [Combiner]'s call the hints are about.
+	Name string
 	// Owner is the label of a present holder.
 	Owner string
 	// Ahead is the number of waiters that will be served first.

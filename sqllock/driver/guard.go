@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"database/sql"
 	"time"
 )
 
@@ -40,6 +41,22 @@ type Tx interface {
 	// QueryRow runs a query. If there is no row, the error of Scan matches
 	// database/sql's ErrNoRows.
 	QueryRow(ctx context.Context, query string, args ...any) Row
+}
+
+// Work begins a transaction for an application's function, with any SQL client.
+// The options are those of sqllock.WithTxOptions.
+type Work func(ctx context.Context, opts sql.TxOptions) (WorkTx, error)
+
+// WorkTx is a transaction that a Locker runs from its beginning to its end.
+type WorkTx interface {
+	Tx
+	// Run calls the application's function on the transaction.
+	Run(ctx context.Context) error
+	// Commit commits, and gives the connection back whatever the outcome. Its error
+	// matches [sql.ErrTxDone] only if the transaction is certain to be rolled back.
+	Commit(ctx context.Context) error
+	// Rollback rolls back, and does nothing after Commit.
+	Rollback(ctx context.Context) error
 }
 
 // Row is the result of [Tx.QueryRow].

@@ -9,18 +9,16 @@ import (
 // of them never lets Renew, or a repeated Acquire, bring that end forward,
 // since the network may deliver an old request late.
 
-// Extender is a driver that can lengthen a Fixed grant. One that never makes
-// such a grant has no need of it: see Grant.Fixed.
-type Extender interface {
-	// Extend keeps g for at least d from the moment of this call, and never
+// Keeper is a driver whose grants end at a time that the store keeps, so that
+// they can outlast the process that holds them. One that never makes a Fixed
+// grant needs no Keeper for Lock.Extend: see Grant.Fixed.
+type Keeper interface {
+	// Extend keeps a Fixed g for at least d from the moment of this call, and never
 	// shortens it. It wraps [ErrLost] if g is gone or revoked, and is safe to
 	// repeat. d is above zero and under 27 h. g.Lease stays as it was
 	// granted, and the Locker goes on verifying a Fixed grant with Renew.
 	Extend(ctx context.Context, g Grant, d time.Duration) error
-}
 
-// Keeper is a driver whose grants can outlast the process that holds them.
-type Keeper interface {
 	// Keep takes the place of Release, for every kind of grant that Acquire
 	// makes. It frees the driver's own resources for g.ID, and durably leaves
 	// the name taken under g until d after the store gets the request, which

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,8 +16,7 @@ import (
 	"github.com/locks/locks/sqllock/drivertest"
 )
 
-// This file uses only what release 1 exported, and must stay so: it stands for
-// the drivers that others have written.
+// This file stands for the drivers that others write.
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "16") // most cases wait for a lease; the command line overrides this
@@ -94,34 +94,48 @@ func (d *outside) Release(_ context.Context, g driver.Grant) error {
 	if e := d.live(g.Name); e == nil || e.id != g.ID {
 		return driver.ErrLost
 	}
-	delete(d.held, g.Name)
+	defer delete(d.held, g.Name)
+	if d.held[g.Name].Revoked {
+		return driver.ErrLost
+	}
 	return nil
 }
 
-func (d *outside) List(_ context.Context, prefix string) (infos []driver.Info, _ error) {
+func (d *outside) List(_ context.Context, prefix string) ([]driver.Info, error) {
+	return d.describe(func(name string) bool { return strings.HasPrefix(name, prefix) }), nil
+}
+
+func (d *outside) Holders(_ context.Context, names []string) ([]driver.Info, error) {
+	return d.describe(func(name string) bool { return slices.Contains(names, name) }), nil
+}
+
+func (d *outside) describe(match func(name string) bool) (infos []driver.Info) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for name := range d.held {
-		if e := d.live(name); e != nil && strings.HasPrefix(name, prefix) {
+		if e := d.live(name); e != nil && match(name) {
 			e.ListedAt = time.Now()
 			infos = append(infos, e.Info)
 		}
 	}
-	return infos, nil
+	return infos
 }
 
-func (d *outside) Revoke(_ context.Context, name string) error {
+func (d *outside) Revoke(_ context.Context, name string, token int64) error {
+	return d.takeAway(name, token, func(e *entry) { e.Revoked = true })
+}
+
+func (d *outside) ForceRelease(_ context.Context, name string, token int64) error {
+	return d.takeAway(name, token, func(*entry) { delete(d.held, name) })
+}
+
+func (d *outside) takeAway(name string, token int64, how func(*entry)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if e := d.live(name); e != nil {
-		e.Revoked = true
+	if e := d.live(name); e != nil && (token == 0 || token == e.Token) {
+		how(e)
+	} else if token != 0 {
+		return driver.ErrLost
 	}
-	return nil
-}
-
-func (d *outside) ForceRelease(_ context.Context, name string) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.held, name)
 	return nil
 }

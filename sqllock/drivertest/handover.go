@@ -78,7 +78,7 @@ func resumeIsIdempotent(s *suite) {
 	from, err := d.Acquire(s.ctx, s.request(longLease))
 	s.must(err)
 	for range 2 {
-		s.must(d.(driver.Keeper).Keep(s.ctx, from, longLease))
+		s.must(d.(driver.Resumer).Detach(s.ctx, from, longLease))
 	}
 	req := s.request(longLease)
 	var grant driver.Grant
@@ -89,7 +89,7 @@ func resumeIsIdempotent(s *suite) {
 	}
 
 	// The sender's late requests do nothing to its successor.
-	s.is(d.(driver.Keeper).Keep(s.ctx, from, time.Millisecond), driver.ErrLost)
+	s.is(d.(driver.Resumer).Detach(s.ctx, from, time.Millisecond), driver.ErrLost)
 	s.is(d.Renew(s.ctx, []driver.Grant{from})[0], driver.ErrLost)
 	s.release(d, from)
 	s.must(worker.Renew(s.ctx, []driver.Grant{grant})[0])

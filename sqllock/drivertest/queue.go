@@ -2,7 +2,6 @@ package drivertest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -122,11 +121,6 @@ func permitsKeepTheirLimit(s *suite) {
 	}
 	s.busy(b, sqllock.WithLimit(limit))
 	s.busy(b)
-	_, err := b.Acquire(s.ctx, s.name, sqllock.WithLimit(limit+1))
-	s.is(err, sqllock.ErrLimitClash)
-	if errors.Is(err, sqllock.ErrLocked) {
-		s.Errorf("a clash of limits passes for busy: %v", err)
-	}
 }
 
 func crashFreesOnePermit(s *suite) {

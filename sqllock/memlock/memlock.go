@@ -1,124 +1,47 @@
 // Package memlock keeps locks in memory, for the unit tests of applications.
 //
-// It follows the rules of the lock table, and has all of its features except
-// Guard, which needs a database; a SQLite file serves for that. It starts no
-// goroutine and works under testing/synctest.
+// It follows the rule of the lock table, and has all of its features except
+// those that need a transaction; a SQLite file serves for Guard and DoTx. It
+// starts no goroutine and works under testing/synctest.
 package memlock
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/locks/locks/internal/lockstate"
-	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
 
 // New returns an empty store. Lockers that share it exclude each other, as
-// processes on one database do. It remembers every name that it has seen.
+// processes on one database do.
 func New() driver.Driver { return newMemory(new(sync.Map)) }
 
 func newMemory(schemas *sync.Map) *memory {
-	return &memory{schemas: schemas, rows: map[string]store.Row{}, waiting: map[string]func(){}}
+	return &memory{schemas: schemas, queues: map[string][]*request{}, endings: map[string]error{}, ticks: map[string]time.Time{}}
 }
 
 type memory struct {
 	schemas *sync.Map // from a name to its *memory
 
 	mu      sync.Mutex
-	rows    map[string]store.Row
-	waiting map[string]func() // the Wake of each queued id
+	queues  map[string][]*request // by name, in order; never empty
+	endings map[string]error      // why each grant was lost, by id, until its Release
+	ticks   map[string]time.Time
+	token   int64 // the last one drawn
 }
 
-// update applies a step to a name, and stores the change.
-func (m *memory) update(name string, step func(*lockstate.State) error) (err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now := time.Now().UnixMicro()
-	n := lockstate.Absent(name, now)
-	if row, ok := m.rows[name]; ok {
-		if n, err = lockstate.Load(row, now); err != nil {
-			return err
-		}
-	}
-	err = step(n)
-	if change, ok := n.Change(); ok {
-		m.rows[name] = change.Row
-		if wake := m.waiting[change.Wake]; wake != nil {
-			wake()
-		}
-	}
-	return err
-}
-
-func (m *memory) Acquire(_ context.Context, req driver.Request) (g driver.Grant, err error) {
-	for err = lockstate.ErrAgain; errors.Is(err, lockstate.ErrAgain); {
-		err = m.update(req.Name, func(n *lockstate.State) (err error) {
-			g, _, err = n.Acquire(lockstate.Ask{Request: req, Since: n.Now()})
-			if busy := (*driver.Busy)(nil); errors.As(err, &busy) && req.Wake != nil {
-				m.waiting[req.ID], busy.Pushed = req.Wake, true
-			} else {
-				delete(m.waiting, req.ID)
-			}
-			return err
-		})
-	}
-	return g, err
-}
-
-func (m *memory) Renew(_ context.Context, grants []driver.Grant) []error {
-	errs := make([]error, len(grants))
-	for i, g := range grants {
-		errs[i] = m.update(g.Name, func(n *lockstate.State) error { return n.Renew(g) })
-	}
-	return errs
-}
-
-func (m *memory) Release(_ context.Context, g driver.Grant) error {
-	return m.update(g.Name, func(n *lockstate.State) error {
-		delete(m.waiting, g.ID)
-		if !n.Release(g.ID) {
-			return lockstate.ErrGone
-		}
-		return nil
-	})
-}
-
-func (m *memory) Extend(_ context.Context, g driver.Grant, d time.Duration) error {
-	return m.update(g.Name, func(n *lockstate.State) error { return n.Extend(g, d) })
-}
-
-func (m *memory) Keep(_ context.Context, g driver.Grant, d time.Duration) error {
-	return m.update(g.Name, func(n *lockstate.State) error { return n.Keep(g, d) })
-}
-
-func (m *memory) Detach(ctx context.Context, g driver.Grant, d time.Duration) error {
-	return m.Keep(ctx, g, d)
-}
-
-func (m *memory) Resume(_ context.Context, from driver.Grant, req driver.Request) (g driver.Grant, err error) {
-	err = m.update(req.Name, func(n *lockstate.State) (err error) {
-		g, _, err = n.Resume(from, lockstate.Ask{Request: req})
-		return err
-	})
-	return g, err
-}
-
-func (m *memory) Holders(_ context.Context, names []string) (infos []driver.Info, err error) {
-	for _, name := range names {
-		err := m.update(name, func(n *lockstate.State) error {
-			infos = append(infos, n.Infos()...)
-			return nil
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return infos, nil
-}
+var _ interface {
+	driver.Combiner
+	driver.Queuer
+	driver.Resumer
+	driver.Revoker
+	driver.Scoper
+	driver.TickRecorder
+} = (*memory)(nil)
 
 // InSchema returns a store of its own for each name.
 func (m *memory) InSchema(name string) driver.Driver {
@@ -126,43 +49,176 @@ func (m *memory) InSchema(name string) driver.Driver {
 	return d.(*memory)
 }
 
-func (m *memory) List(_ context.Context, prefix string) (infos []driver.Info, err error) {
+func (m *memory) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
+	grants, err := m.AcquireAll(ctx, []driver.Request{req})
+	if err != nil {
+		return driver.Grant{}, err
+	}
+	return grants[0], nil
+}
+
+func (m *memory) AcquireAll(_ context.Context, reqs []driver.Request) ([]driver.Grant, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for name, row := range m.rows {
-		if strings.HasPrefix(name, prefix) {
-			n, err := lockstate.Load(row, time.Now().UnixMicro())
-			if err != nil {
-				return nil, err
+	set := m.enqueue(reqs)
+	if i := slices.IndexFunc(set, func(r *request) bool { return !r.holds }); i >= 0 {
+		busy := m.busy(set[i])
+		for _, r := range set {
+			r.lastFor(min(r.Lease, waiterLease))
+			if r.Wake == nil {
+				m.remove(r)
 			}
-			infos = append(infos, n.Infos()...)
+		}
+		return nil, busy
+	}
+	grants := make([]driver.Grant, len(set))
+	for i, r := range set {
+		grants[i] = r.grant()
+	}
+	return grants, nil
+}
+
+func (m *memory) AcquireAny(ctx context.Context, reqs []driver.Request) (driver.Grant, error) {
+	var first error
+	for _, req := range reqs {
+		g, err := m.Acquire(ctx, req)
+		if !errors.Is(err, driver.ErrLocked) {
+			return g, err
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return driver.Grant{}, first
+}
+
+// edit changes the request of a grant, unless that is gone or revoked.
+func (m *memory) edit(g driver.Grant, change func(*request)) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r, err := m.granted(g)
+	if err == nil && r.revoked {
+		err = driver.ErrRevoked
+	}
+	if err == nil {
+		change(r)
+	}
+	return err
+}
+
+func (m *memory) Renew(_ context.Context, grants []driver.Grant) []error {
+	errs := make([]error, len(grants))
+	for i, g := range grants {
+		errs[i] = m.edit(g, func(r *request) {
+			if !g.Fixed && !r.kept {
+				r.lastFor(g.Lease)
+			}
+		})
+	}
+	return errs
+}
+
+func (m *memory) Release(_ context.Context, g driver.Grant) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r := m.find(g.Name, g.ID); r != nil {
+		m.remove(r)
+		if r.revoked {
+			return driver.ErrRevoked
+		}
+	}
+	defer delete(m.endings, g.ID)
+	return m.endings[g.ID]
+}
+
+func (m *memory) Extend(_ context.Context, g driver.Grant, d time.Duration) error {
+	return m.edit(g, func(r *request) { r.lastFor(d) })
+}
+
+func (m *memory) Keep(_ context.Context, g driver.Grant, d time.Duration) error {
+	return m.edit(g, func(r *request) {
+		r.kept, r.expires = true, time.Now().Add(d)
+		for _, other := range m.queues[r.Name] {
+			other.wake() // to learn of the new end
+		}
+	})
+}
+
+func (m *memory) Detach(ctx context.Context, g driver.Grant, d time.Duration) error {
+	return m.Keep(ctx, g, d)
+}
+
+func (m *memory) Resume(_ context.Context, from driver.Grant, req driver.Request) (g driver.Grant, err error) {
+	if m.edit(req.Grant(0), func(r *request) { g = r.grant() }) == nil {
+		return g, nil
+	}
+	err = m.edit(from, func(r *request) {
+		*r = request{Request: req, token: m.draw(), since: time.Now(), holds: true}
+		g = r.grant()
+		for _, other := range m.queues[r.Name] {
+			if !other.counted {
+				other.token = m.draw()
+			}
+		}
+	})
+	return g, err
+}
+
+func (*memory) Queues() {}
+
+func (m *memory) Holders(_ context.Context, names []string) (infos []driver.Info, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range names {
+		infos = append(infos, m.describe(name)...)
+	}
+	return infos, nil
+}
+
+func (m *memory) List(_ context.Context, prefix string) (infos []driver.Info, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name := range m.queues {
+		if strings.HasPrefix(name, prefix) {
+			infos = append(infos, m.describe(name)...)
 		}
 	}
 	return infos, nil
 }
 
-func (m *memory) Revoke(_ context.Context, name string, _ int64) error {
-	return m.update(name, func(n *lockstate.State) error {
-		n.Revoke(n.Holders())
-		return nil
-	})
+func (m *memory) Revoke(_ context.Context, name string, token int64) error {
+	return m.takeAway(name, token, func(r *request) { r.revoked = true })
 }
 
-func (m *memory) ForceRelease(_ context.Context, name string, _ int64) error {
-	return m.update(name, func(n *lockstate.State) error {
-		n.ForceRelease(n.Holders(), false)
-		return nil
-	})
+func (m *memory) ForceRelease(_ context.Context, name string, token int64) error {
+	return m.takeAway(name, token, func(r *request) { m.end(r, driver.ErrForcedOut) })
 }
 
-func (m *memory) LastTick(_ context.Context, g driver.Grant) (tick, now time.Time, err error) {
-	err = m.update(g.Name, func(n *lockstate.State) error {
-		tick, now = n.LastTick()
-		return nil
-	})
-	return tick, now, err
+func (m *memory) takeAway(name string, token int64, how func(*request)) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	holders := slices.DeleteFunc(slices.Clone(m.queue(name)), func(r *request) bool { return !r.holds || token != 0 && r.token != token })
+	if token != 0 && len(holders) == 0 {
+		return driver.ErrLost
+	}
+	for _, r := range holders {
+		how(r)
+	}
+	return nil
+}
+
+func (m *memory) LastTick(_ context.Context, g driver.Grant) (tick, now time.Time, _ error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.ticks[g.Name], time.Now(), nil
 }
 
 func (m *memory) RecordTick(_ context.Context, g driver.Grant, tick time.Time) error {
-	return m.update(g.Name, func(n *lockstate.State) error { return n.RecordTick(g.ID, tick) })
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, err := m.granted(g)
+	if err == nil && tick.After(m.ticks[g.Name]) {
+		m.ticks[g.Name] = tick.Round(0)
+	}
+	return err
 }

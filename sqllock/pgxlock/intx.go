@@ -2,6 +2,7 @@ package pgxlock
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 
@@ -16,6 +17,7 @@ type Held interface {
 	Context() context.Context
 	Err() error
 	GuardWith(ctx context.Context, tx driver.Tx) error
+	InTxWith(ctx context.Context, work driver.Work) error
 }
 
 // Beginner is a *pgxpool.Pool, a *pgxpool.Conn or a *pgx.Conn.
@@ -25,53 +27,52 @@ type Beginner interface {
 
 // InTx is [sqllock.Lock.InTx] and [sqllock.Set.InTx] for pgx.
 func InTx(ctx context.Context, held Held, db Beginner, opts pgx.TxOptions, fn func(context.Context, pgx.Tx) error) error {
-	if held == nil || db == nil || fn == nil {
-		return fmt.Errorf("pgxlock: %w: the lock, the pool or the function is nil", sqllock.ErrInvalidArgument)
+	if held == nil {
+		return fmt.Errorf("pgxlock: %w: the lock is nil", sqllock.ErrInvalidArgument)
 	}
-	// Given no transaction, a guard says only whether the backend has one.
-	if err := held.GuardWith(ctx, nil); errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	inside, cancel := context.WithCancelCause(withValuesOf{ctx, context.WithoutCancel(held.Context())})
-	defer cancel(nil)
-	defer context.AfterFunc(held.Context(), func() { cancel(held.Err()) })()
+	return held.InTxWith(ctx, work(db, opts, fn))
+}
 
-	err := pgx.BeginTxFunc(ctx, db, opts, func(tx pgx.Tx) error {
-		// The wait for a connection may have outlasted the lock. Under a Locker
-		// that is closing it has ended and is still held, which the guard knows.
-		if held.Err() != nil {
-			if err := held.GuardWith(ctx, adapt(tx)); err != nil {
-				return err
+var isolation = map[sql.IsolationLevel]pgx.TxIsoLevel{
+	sql.LevelReadUncommitted: pgx.ReadUncommitted,
+	sql.LevelReadCommitted:   pgx.ReadCommitted,
+	sql.LevelRepeatableRead:  pgx.RepeatableRead,
+	sql.LevelSnapshot:        pgx.RepeatableRead,
+	sql.LevelSerializable:    pgx.Serializable,
+}
+
+// work returns the Work of fn on db, or nil if either is.
+func work(db Beginner, opts pgx.TxOptions, fn func(context.Context, pgx.Tx) error) driver.Work {
+	if db == nil || fn == nil {
+		return nil
+	}
+	return func(ctx context.Context, given sql.TxOptions) (driver.WorkTx, error) {
+		if given.Isolation != sql.LevelDefault {
+			if opts.IsoLevel = isolation[given.Isolation]; opts.IsoLevel == "" {
+				return nil, fmt.Errorf("%w: Postgres has no isolation level %v", sqllock.ErrInvalidArgument, given.Isolation)
 			}
 		}
-		if err := fn(inside, tx); err != nil {
-			return withLoss(held, err)
+		tx, err := db.BeginTx(ctx, opts)
+		if err != nil {
+			return nil, err
 		}
-		return held.GuardWith(ctx, adapt(tx))
-	})
-	if errors.Is(err, context.Canceled) {
-		return withLoss(held, err) // ctx may be the lock's own
+		return workTx{adapt(tx), tx, fn}, nil
+	}
+}
+
+type workTx struct {
+	driver.Tx
+	own pgx.Tx
+	fn  func(context.Context, pgx.Tx) error
+}
+
+func (t workTx) Run(ctx context.Context) error      { return t.fn(ctx, t.own) }
+func (t workTx) Rollback(ctx context.Context) error { return t.own.Rollback(ctx) }
+
+func (t workTx) Commit(ctx context.Context) error {
+	err := t.own.Commit(ctx)
+	if errors.Is(err, pgx.ErrTxCommitRollback) {
+		return fmt.Errorf("%w: %w", sql.ErrTxDone, err)
 	}
 	return err
-}
-
-func withLoss(held Held, err error) error {
-	if errors.Is(held.Err(), sqllock.ErrLost) && !errors.Is(err, sqllock.ErrLost) {
-		return errors.Join(err, sqllock.ErrLost)
-	}
-	return err
-}
-
-// withValuesOf adds the values of a lock's context, by which a Locker knows a
-// call from inside that lock.
-type withValuesOf struct {
-	context.Context
-	lock context.Context
-}
-
-func (c withValuesOf) Value(key any) any {
-	if value := c.Context.Value(key); value != nil {
-		return value
-	}
-	return c.lock.Value(key)
 }

@@ -88,9 +88,9 @@ type spy struct {
 	kept driver.Grant
 }
 
-func (d *spy) Keep(ctx context.Context, g driver.Grant, keep time.Duration) error {
+func (d *spy) Detach(ctx context.Context, g driver.Grant, keep time.Duration) error {
 	d.kept = g
-	return d.resumable.Keep(ctx, g, keep)
+	return d.resumable.Detach(ctx, g, keep)
 }
 
 func spyOn(t *testing.T, s targets.Store) *spy {

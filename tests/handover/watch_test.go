@@ -158,3 +158,7 @@ func TestManyWatchesCostWhatOneDoes(t *testing.T) {
 		check.Eventually(t, "the connection to come back", func() bool { return db.Stats().InUse == 0 })
 	})
 }
+
+func (d *counted) List(ctx context.Context, prefix string) ([]driver.Info, error) {
+	return d.Driver.(driver.Inspector).List(ctx, prefix)
+}

@@ -54,7 +54,7 @@ func TestLateRenewalMovesNoEnd(t *testing.T) {
 	renew := func(ctx context.Context) { h.Renew(ctx, []driver.Grant{h.grant}) }
 
 	arrive := overtaken(ctx, t, h.grant.ID, renew, h.proxy)
-	must(t, h.Driver.(driver.Extender).Extend(ctx, h.grant, time.Hour))
+	must(t, h.Driver.(driver.Keeper).Extend(ctx, h.grant, time.Hour))
 	arrive()
 	if h.left() < time.Hour-patience {
 		t.Errorf("a lock that was extended by an hour has %v left", h.left())

@@ -185,3 +185,9 @@ func queued(ctx context.Context, t *testing.T, c client, name string, n int) {
 		return len(infos) > 0 && len(infos[0].Waiters) == n
 	})
 }
+
+func (c newClient) Revoke(ctx context.Context, name string) error { return c.Locker.Revoke(ctx, name) }
+
+func (c newClient) ForceRelease(ctx context.Context, name string) error {
+	return c.Locker.ForceRelease(ctx, name)
+}

@@ -64,8 +64,6 @@ func TestTodayJoinsTheGroupsOfRelease1(t *testing.T) {
 				if m == permit {
 					busy(ctx, t, old, name, m)
 					busy(ctx, t, today, name, m)
-					_, err := today.try(ctx, name, mode{Lease: m.Lease, Limit: 3})
-					check.Is(t, err, sqllock.ErrLimitClash)
 				}
 				check.OK(t, first.Release(ctx))
 				busy(ctx, t, old, name, exclusive)

@@ -70,7 +70,7 @@ func Run(fn func(*cobra.Command, []string) error) func(*cobra.Command, []string)
 			return Exit{Code: ExitBusy, Err: err}
 		}
 		for _, usage := range []error{
-			connect.ErrBadURL, sqllock.ErrInvalidName, sqllock.ErrInvalidArgument, sqllock.ErrLimitClash, errors.ErrUnsupported,
+			connect.ErrBadURL, sqllock.ErrInvalidName, sqllock.ErrInvalidArgument, errors.ErrUnsupported,
 		} {
 			if errors.Is(err, usage) {
 				return Exit{Code: ExitUsage, Err: err}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/locks/locks/cmd/internal/cli"
-	"github.com/locks/locks/internal/expiry"
 	"github.com/locks/locks/sqllock"
 )
 
@@ -43,9 +42,9 @@ type supervisor struct {
 // when a tenth of the lease is left, so the watcher acts only if it has not.
 func (s *supervisor) deadlines() order {
 	end := now() // read first, so that a pause here errs on the safe side
-	end += instant(expiry.Left(s.lock))
-	lease := instant(s.lock.Lease())
-	return order{group: s.group, term: end - lease*2/25, kill: end - lease/20}
+	left, margin := s.lock.Left()
+	end += instant(left + margin)
+	return order{group: s.group, term: end - instant(margin*4/5), kill: end - instant(margin/2)}
 }
 
 // supervise returns once the group is gone.

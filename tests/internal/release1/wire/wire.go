@@ -81,7 +81,7 @@ type Error struct {
 
 var kinds = []error{
 	sqllock.ErrLocked, sqllock.ErrLost, sqllock.ErrReleased, sqllock.ErrAlreadyHeld, sqllock.ErrClosed, sqllock.ErrInvalidName,
-	sqllock.ErrInvalidArgument, sqllock.ErrLimitClash, sqllock.ErrNotMigrated, sqllock.ErrUnavailable,
+	sqllock.ErrInvalidArgument, sqllock.ErrNotMigrated, sqllock.ErrUnavailable,
 	errors.ErrUnsupported, context.Canceled, context.DeadlineExceeded,
 }
 
