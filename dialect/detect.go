@@ -13,7 +13,6 @@ import (
 	"github.com/locks/locks/dialect/internal/sqlite"
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/internal/store"
-	"github.com/locks/locks/sqllock/driver"
 )
 
 // server is a dialect as the package of its server returns it.
@@ -21,33 +20,17 @@ type server interface {
 	store.Dialect
 	store.Catalog
 	HasTables() bool
-	Swayed() bool
 }
 
 // product is a server whose make and version are known.
 type product struct {
-	// open reads one schema or, given "", the one that the session finds.
+	// open reads one schema. Given "", it reads the connection's database, or on Postgres none.
 	open func(ctx context.Context, q stmt.Querier, schema string) (server, error)
-	// rival names a schema other than the given one, to which tx has moved, in
-	// which a session that has not moved might find the tables. It may be "".
-	rival func(ctx context.Context, tx driver.Tx, schema string) (string, error)
-	// shy is set if open is best kept out of an application's transaction: it
-	// would fix the snapshot, and cannot tell whether the session was moved.
-	shy *probes
-}
-
-// probes ask about a session, and leave its snapshot alone.
-type probes struct {
-	current func(context.Context, stmt.Querier) (schema string, err error)
-	moved   func(context.Context, stmt.Querier) (bool, error)
-}
-
-// moved reports whether the session of q, in which s was read, has changed what chooses its schema.
-func (p *product) moved(ctx context.Context, q stmt.Querier, s server) (bool, error) {
-	if p.shy != nil {
-		return p.shy.moved(ctx, q)
-	}
-	return s.Swayed(), nil
+	// search is postgres.Search, and nil for a server that has no search path.
+	search func(context.Context, stmt.Querier) (schema string, byLogin bool, err error)
+	// lateSnapshot says that a transaction takes its snapshot at its first plain
+	// read, which should come after its lock. So open is best kept out of it.
+	lateSnapshot bool
 }
 
 // detect goes by behaviour, not by the driver's type, which a tracing wrapper hides.
@@ -69,12 +52,12 @@ func detect(ctx context.Context, q stmt.Querier) (*product, error) {
 	}
 	switch {
 	case strings.HasPrefix(version, "PostgreSQL ") && !strings.Contains(version, "-YB-") && !strings.Contains(version, "Greenplum"):
-		return &product{rival: postgres.Rival, open: func(ctx context.Context, q stmt.Querier, schema string) (server, error) {
+		search := func(ctx context.Context, q stmt.Querier) (string, bool, error) { return postgres.Search(ctx, q, isPgx) }
+		return &product{search: search, open: func(ctx context.Context, q stmt.Querier, schema string) (server, error) {
 			return postgres.Open(ctx, q, version, isPgx, schema)
 		}}, nil
 	case version != "" && version[0] >= '0' && version[0] <= '9' && !strings.Contains(version, "TiDB"):
-		shy := &probes{current: mysql.Database, moved: mysql.Moved}
-		return &product{rival: mysql.Rival, shy: shy, open: func(ctx context.Context, q stmt.Querier, schema string) (server, error) {
+		return &product{lateSnapshot: true, open: func(ctx context.Context, q stmt.Querier, schema string) (server, error) {
 			return mysql.Open(ctx, q, version, schema)
 		}}, nil
 	}

@@ -3,6 +3,7 @@ package sqllock
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"time"
 
 	"github.com/locks/locks/dialect"
@@ -90,12 +91,14 @@ func contendInTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, cfg
 		return err
 	}
 	attempt := func() (bool, error) {
-		return locker.LockKey(ctx, tx, locker.(store.Keyer).Key(name, cfg.schema != "").ID, !cfg.bounded)
+		return locker.LockKey(ctx, tx, locker.Key(name, cfg.schema != ""), !cfg.bounded)
 	}
 	if !cfg.advisory {
 		attempt = func() (bool, error) { return locker.LockRow(ctx, tx, name, !cfg.bounded) }
 		if creator, ok := locker.(store.RowCreator); ok {
-			rowlock.Prepare(ctx, db, creator, cfg.schema, name)
+			if err := rowlock.Prepare(ctx, db, creator, cfg.schema, name); err != nil && !errors.Is(err, store.ErrConflict) {
+				return err
+			}
 		}
 	}
 	for delay := 2 * time.Millisecond; ; delay = min(2*delay, pollHead) {

@@ -78,6 +78,28 @@ func (p *Pool) do(ctx context.Context, why purpose, limit time.Duration, detect 
 	return err
 }
 
+// besideLimit bounds the wait of Beside for a dial, or for a pool beneath db, and
+// five times as much bounds its statements.
+const besideLimit = time.Second
+
+// Beside is Do for a caller that keeps a connection of db already, and so must not
+// wait for the application's. It is ErrNoSpare if db has none free. d may be nil.
+func (p *Pool) Beside(ctx context.Context, d store.Dialect, fn func(context.Context, *sql.Conn) error) error {
+	if stats := p.db.Stats(); stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections {
+		return ErrNoSpare
+	}
+	waiting, cancel := context.WithTimeout(ctx, besideLimit)
+	defer cancel()
+	c, err := p.Get(waiting)
+	if err != nil {
+		return ErrNoSpare
+	}
+	defer c.Put()
+	ctx, cancel = context.WithTimeout(ctx, 5*besideLimit)
+	defer cancel()
+	return c.Run(ctx, d, func() error { return fn(ctx, c.SQL) })
+}
+
 // Detect is Run for the statements that find out the dialect.
 func (c *Conn) Detect(ctx context.Context, detect Detector) (d store.Dialect, err error) {
 	err = c.run(ctx, libpq{}, func() (err error) {

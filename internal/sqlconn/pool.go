@@ -35,8 +35,8 @@ var (
 	ErrNoConnection = fmt.Errorf("%w: no connection came in time", driver.ErrUnavailable)
 	// ErrDial is wrapped around the reason why the *sql.DB could not connect.
 	ErrDial = errors.New("cannot connect")
-	// ErrNoSpare is the answer of Spare if the pool is small or the spare is out.
-	ErrNoSpare = errors.New("the pool has no connection to keep for long")
+	// ErrNoSpare is the answer of Spare and Beside if the pool is too small or too busy.
+	ErrNoSpare = errors.New("the pool has no connection to spare")
 
 	errNilDB = fmt.Errorf("%w: the *sql.DB is nil", driver.ErrInvalidArgument)
 )

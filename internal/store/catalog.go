@@ -19,8 +19,8 @@ const (
 	AdvisoryLocks
 )
 
-// Catalog is what the server last said about one schema. Every Dialect and
-// TxLocker is one. Only Recheck does I/O.
+// Catalog is what the server last said about one schema. Every Dialect
+// is one. Only Recheck does I/O.
 type Catalog interface {
 	// SchemaName is the schema that every statement names; on MySQL, the database.
 	SchemaName() string
@@ -47,7 +47,8 @@ type Catalog interface {
 // Searcher is a Dialect whose sessions look for a table in several schemas.
 type Searcher interface {
 	// FirstSchema returns the schema in which the session creates tables, if
-	// any, and whether that has a table of the version.
+	// any, and whether that has a table of the version, or the session would
+	// not find the Dialect's schema at all.
 	FirstSchema(ctx context.Context, conn *sql.Conn) (name string, versioned bool, err error)
 }
 

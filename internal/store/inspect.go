@@ -14,7 +14,7 @@ type Inspector interface {
 	// where to go on from, or "" at the end.
 	OpenGuards(ctx context.Context, conn *sql.Conn, from, to string) (open []OpenGuard, next string, err error)
 	// Blockers returns the locks of the server that bear on a name, under
-	// every strategy. It may use a second connection of db. schemaGiven is as for [Keyer].
+	// every strategy. It may use a second connection of db. schemaGiven is as for [Sessions.Key].
 	Blockers(ctx context.Context, db *sql.DB, conn *sql.Conn, name string, schemaGiven bool) ([]Blocker, error)
 	// HeldRow looks at the first few thousand rows of sqllock_rows from a name
 	// on. It returns one that is locked, or else where to go on from, or neither.

@@ -20,6 +20,14 @@ type Sessions interface {
 	BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.Duration) (AdvisorySession, error)
 	// RefusePooler fails unless conn is known to be one session of the server.
 	RefusePooler(ctx context.Context, conn *sql.Conn) error
+	// Key returns the key of a name in the dialect's schema. given says that the
+	// application chose that schema by name. Keys are a stored format.
+	Key(name string, given bool) Key
+
+	// LockRow and LockKey take a lock in an application's transaction. With wait,
+	// they wait on the server. Without, a busy name is false and leaves tx usable.
+	LockRow(ctx context.Context, tx driver.Tx, name string, wait bool) (bool, error)
+	LockKey(ctx context.Context, tx driver.Tx, key Key, wait bool) (bool, error)
 }
 
 // RowSession is a transaction that holds at most one row of sqllock_rows.
@@ -43,7 +51,7 @@ type AdvisorySession interface {
 	// says for each, in that order, whether it did. If any was taken, now is
 	// the server's clock afterwards. With no keys it only restarts the idle
 	// timeout. After an error, any of the keys may be held.
-	Exchange(ctx context.Context, free, take []int64) (done []bool, now Micros, err error)
+	Exchange(ctx context.Context, free, take []Key) (done []bool, now Micros, err error)
 	// End leaves a connection that holds no key as it was before.
 	End(ctx context.Context) error
 }
@@ -61,28 +69,7 @@ type Key struct {
 	ID    int64
 }
 
-// Keyer is a Sessions or a TxLocker. All of them are.
-type Keyer interface {
-	// Key returns the key of a name in the dialect's schema. given says that the
-	// application chose that schema by name. Keys are a stored format.
-	Key(name string, given bool) Key
-}
-
-// KeyedSession is an AdvisorySession. All of them are.
-type KeyedSession interface {
-	AdvisorySession
-	// ExchangeKeys is Exchange for the keys of any schema.
-	ExchangeKeys(ctx context.Context, free, take []Key) (done []bool, now Micros, err error)
-}
-
-// TxLocker takes locks in an application's transaction. With wait, it waits
-// on the server. Without, a busy name is false and leaves tx usable.
-type TxLocker interface {
-	LockRow(ctx context.Context, tx driver.Tx, name string, wait bool) (bool, error)
-	LockKey(ctx context.Context, tx driver.Tx, key int64, wait bool) (bool, error)
-}
-
-// RowCreator is a TxLocker whose rows are best created outside the transaction.
+// RowCreator is a Sessions whose rows are best created outside the transaction.
 type RowCreator interface {
 	// CreateRow commits a row for name, if there is none.
 	CreateRow(ctx context.Context, conn *sql.Conn, name string) error

@@ -87,10 +87,7 @@ func GuardSet(ctx context.Context, set *sqllock.Set, tx pgx.Tx) error {
 	return set.GuardWith(ctx, adapt(tx))
 }
 
-// LockTx is [sqllock.LockTx] for a pgx transaction. Without [sqllock.WithSchema],
-// it locks in the pool's own schema, if that has the tables. To find that from a
-// transaction that has changed its search path or role, it opens one more
-// connection for a moment.
+// LockTx is [sqllock.LockTx] for a pgx transaction.
 func LockTx(ctx context.Context, tx pgx.Tx, name string, opts ...sqllock.Option) error {
 	return sqllock.LockTxWith(ctx, standIn(tx), adapt(tx), name, opts...)
 }
@@ -98,6 +95,32 @@ func LockTx(ctx context.Context, tx pgx.Tx, name string, opts ...sqllock.Option)
 // TryLockTx is [sqllock.TryLockTx] for a pgx transaction.
 func TryLockTx(ctx context.Context, tx pgx.Tx, name string, opts ...sqllock.Option) error {
 	return sqllock.TryLockTxWith(ctx, standIn(tx), adapt(tx), name, opts...)
+}
+
+// login is the settings of a connection that decide its own search path.
+type login struct {
+	host                                      string
+	port                                      uint16
+	database, user, role, searchPath, options string
+}
+
+var standIns sync.Map // login to *sql.DB
+
+// standIn returns the *sql.DB under which LockTx remembers what it has checked for
+// the login of tx. It is closed, and lends nothing.
+func standIn(tx pgx.Tx) *sql.DB {
+	var from login
+	if tx != nil && tx.Conn() != nil {
+		c := tx.Conn().Config()
+		from = login{c.Host, c.Port, c.Database, c.User, c.RuntimeParams["role"], c.RuntimeParams["search_path"], c.RuntimeParams["options"]}
+	}
+	db, ok := standIns.Load(from)
+	if !ok {
+		closed := stdlib.OpenDB(pgx.ConnConfig{})
+		_ = closed.Close() // it has no connection to fail on
+		db, _ = standIns.LoadOrStore(from, closed)
+	}
+	return db.(*sql.DB)
 }
 
 func adapt(tx pgx.Tx) driver.Tx {

@@ -25,7 +25,7 @@ func (b bench) sweep(db *sql.DB, retention time.Duration) (total int, err error)
 		return 0, err
 	}
 	defer func() { _ = conn.Close() }()
-	d, err := dialect.Detect(b.ctx, db, conn)
+	d, err := dialect.Open(b.ctx, db, conn, "")
 	for after := ""; err == nil; {
 		var n int
 		n, after, err = d.(store.RowReaper).DeleteUnusedRows(b.ctx, conn, after, retention.Microseconds(), 2)

@@ -3,6 +3,7 @@ package sessions
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -131,7 +132,7 @@ func TestLockTxInASchema(t *testing.T) {
 }
 
 // The two pools have one address, and differ only in their connect hooks.
-func TestPgxLockTxStaysInItsPoolsSchema(t *testing.T) {
+func TestPgxLockTxStaysInItsLoginsSchema(t *testing.T) {
 	t.Parallel()
 	on(t, "rows", []targets.Target{targets.Postgres}, func(b bench) {
 		tenant, use := b.tenant()
@@ -157,10 +158,11 @@ func TestPgxLockTxStaysInItsPoolsSchema(t *testing.T) {
 		}
 		const nothing = "SELECT 1"
 		plain, hooked := pool(nothing), pool(use)
+		b.says(try(hooked, nothing), errors.ErrUnsupported, "WithSchema")
 		b.must(try(plain, nothing))
 		b.is(try(plain, use), sqllock.ErrLocked)
-		b.is(try(pool(nothing), use), sqllock.ErrLocked) // as the pool's first use
-		b.must(try(hooked, nothing))
+		b.is(try(hooked, nothing), sqllock.ErrLocked)
+		b.must(try(hooked, nothing, sqllock.WithSchema(tenant)))
 		b.is(try(plain, nothing, sqllock.WithSchema(tenant)), sqllock.ErrLocked)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/locks/locks/migrations"
 	"github.com/locks/locks/reaper"
 	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/commands"
 	"github.com/locks/locks/tests/internal/kit"
@@ -48,22 +49,34 @@ func TestSessionStateMovesNoLock(t *testing.T) {
 	})
 }
 
-// The first use of the pool is inside a transaction that has moved to a tenant.
-func TestTransactionDoesNotChooseThePoolsSchema(t *testing.T) {
-	kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
-		tenant := newSchema(t, s, "tenant")
-		check.OK(t, migrations.InSchema(tenant).Up(ctx, s.DB(t)))
-		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(s.DB(t))), "n")
-		db := s.DB(t)
-		tx := check.Begin(t, db, sql.LevelDefault)
-		_, err := tx.Exec(use(s, tenant))
-		check.OK(t, err)
-		check.Is(t, sqllock.TryLockTx(ctx, db, tx, "n"), sqllock.ErrLocked)
+// The pool's first use finds a search path that was left on its connection.
+func TestLeftSearchPathGivesNoSecondHolder(t *testing.T) {
+	kit.Each(t, postgres, func(t *testing.T, ctx context.Context, s targets.Store) {
+		left := func(schema string) *sql.DB {
+			db := s.DB(t)
+			check.Exec(t, db, use(s, schema))
+			return db
+		}
+		tenant, empty := newTenant(ctx, t, s), newSchema(t, s, "empty")
+		for name, strategy := range map[string]func(*sql.DB) driver.Driver{"table": sqllock.Table, "rows": sqllock.Rows} {
+			kit.Free(ctx, t, targets.LockerOn(t, strategy(s.DB(t))), name)
+			_, err := targets.LockerOn(t, strategy(left(tenant))).TryAcquire(ctx, name)
+			refused(t, err, "WithSchema")
+			kit.Busy(ctx, t, targets.LockerOn(t, strategy(left(empty))), name)
+			kit.Free(ctx, t, targets.LockerOn(t, strategy(left(tenant)), sqllock.WithSchema(tenant)), name)
+		}
+		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Advisory(s.DB(t))), "n")
+		kit.Busy(ctx, t, targets.LockerOn(t, sqllock.Advisory(left(tenant))), "n")
+
+		refused(t, migrations.Up(ctx, left(tenant)), "InSchema")
+		refused(t, migrations.Down(ctx, left(empty)), "InSchema")
+		check.OK(t, migrations.Up(ctx, left(empty)))
+		check.Equal(t, "tables in the empty schema", tablesIn(t, s, empty), 0)
 	})
 }
 
 func TestSchemaChosenOnConnectingIsKept(t *testing.T) {
-	kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
+	kit.EachEmpty(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
 		own := newSchema(t, s, "own")
 		db := single(t, s)
 		check.Exec(t, db, use(s, own)) // as a connect hook does

@@ -46,19 +46,14 @@ func holdIn(ctx context.Context, t *testing.T, s targets.Store, schema string) {
 	kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(s.DB(t)), sqllock.WithSchema(schema)), "n")
 }
 
-func TestTenantsKeepTheirLocksWhereThePoolHasNoTables(t *testing.T) {
-	kit.EachEmpty(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
+func TestTenantsKeepTheirLocksWhereTheLoginHasNoTables(t *testing.T) {
+	kit.EachEmpty(t, postgres, func(t *testing.T, ctx context.Context, s targets.Store) {
 		a, b := newTenant(ctx, t, s), newTenant(ctx, t, s)
 		holdIn(ctx, t, s, b)
-		used := s.DB(t) // both of its connections were left in the first tenant
-		for _, tx := range []*sql.Tx{beginWith(t, used, use(s, a)), beginWith(t, used, use(s, a))} {
-			check.OK(t, tx.Commit())
-		}
-		pools := []*sql.DB{s.DB(t), used}
-		if s.IsPostgres() {
-			pools = append(pools, single(t, s))
-		}
-		for _, db := range pools {
+		used := s.DB(t) // its lock table was first used in the first tenant
+		check.Exec(t, used, use(s, a))
+		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Table(used)), "other")
+		for _, db := range []*sql.DB{s.DB(t), used, single(t, s)} {
 			for range 2 {
 				check.OK(t, tryAfter(ctx, t, db, enter(s, a)))
 				check.Is(t, tryAfter(ctx, t, db, enter(s, b)), sqllock.ErrLocked)
@@ -67,15 +62,17 @@ func TestTenantsKeepTheirLocksWhereThePoolHasNoTables(t *testing.T) {
 	})
 }
 
-func TestFullPoolDoesNotGuessItsSchema(t *testing.T) {
+func TestTransactionDoesNotChooseThePoolsSchema(t *testing.T) {
 	kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
 		tenant := newTenant(ctx, t, s)
 		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(s.DB(t))), "n")
 		check.Is(t, tryAfter(ctx, t, single(t, s), "SELECT 1"), sqllock.ErrLocked)
 
-		db := single(t, s)
-		refused(t, tryAfter(ctx, t, db, enter(s, tenant)), "WithSchema")
-		db.SetMaxOpenConns(2)
+		db := s.DB(t)
+		if s.IsPostgres() {
+			refused(t, tryAfter(ctx, t, db, enter(s, tenant)), "WithSchema")
+			check.Is(t, tryAfter(ctx, t, db, enter(s, newSchema(t, s, "empty"))), sqllock.ErrLocked)
+		}
 		check.Is(t, tryAfter(ctx, t, db, enter(s, tenant)), sqllock.ErrLocked)
 	})
 }
@@ -84,11 +81,10 @@ func TestTransactionsRoleDoesNotChooseThePoolsSchema(t *testing.T) {
 	kit.Each(t, postgres, func(t *testing.T, ctx context.Context, s targets.Store) {
 		role := newTenant(ctx, t, s) // "$user" on the search path
 		check.OK(t, s.Exec("CREATE ROLE "+role, "GRANT USAGE ON SCHEMA "+role+" TO "+role,
-			"GRANT ALL ON "+role+".sqllock_rows, public.sqllock_rows TO "+role))
+			"GRANT ALL ON ALL TABLES IN SCHEMA public, "+role+" TO "+role))
 		t.Cleanup(func() { check.OK(t, s.Exec("DROP OWNED BY "+role, "DROP ROLE "+role)) })
 		holdIn(ctx, t, s, "public")
-		check.Is(t, tryAfter(ctx, t, s.DB(t), "SET LOCAL ROLE "+role), sqllock.ErrLocked)
-		refused(t, tryAfter(ctx, t, single(t, s), "SET LOCAL ROLE "+role), "WithSchema")
+		refused(t, tryAfter(ctx, t, s.DB(t), "SET LOCAL ROLE "+role), "WithSchema")
 
 		// A role in the DSN is the pool's own.
 		check.OK(t, tryAfter(ctx, t, s.With("role", role).DB(t), "SELECT 1"))
@@ -97,10 +93,13 @@ func TestTransactionsRoleDoesNotChooseThePoolsSchema(t *testing.T) {
 		// A role that leads to the same tables is no obstacle, and is still set afterwards.
 		check.OK(t, s.Exec("DROP SCHEMA "+role+" CASCADE"))
 		db := single(t, s)
-		tx := beginWith(t, db, "SET LOCAL ROLE "+role)
+		tx := beginWith(t, db, "SET LOCAL ROLE "+role+"; SET search_path = kept, public")
 		check.Is(t, sqllock.TryLockTx(ctx, db, tx, "n"), sqllock.ErrLocked)
 		var current string
 		check.OK(t, tx.QueryRow("SELECT current_user").Scan(&current))
 		check.Equal(t, "the transaction's role", current, role)
+		check.OK(t, tx.Commit())
+		check.OK(t, db.QueryRow("SELECT concat_ws(' ', current_setting('role'), current_setting('search_path'))").Scan(&current))
+		check.Equal(t, "the session's role and path", current, "none kept, public")
 	})
 }

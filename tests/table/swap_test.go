@@ -29,7 +29,7 @@ func TestOnlyOneSwapOfAVersionIsMade(t *testing.T) {
 					return err
 				}
 				defer func() { _ = conn.Close() }()
-				d, err := dialect.Detect(ctx, db, conn)
+				d, err := dialect.Open(ctx, db, conn, "")
 				for i := 0; i < 100 && err == nil; i++ {
 					var rows []store.Row
 					if rows, _, err = d.Read(ctx, conn, []string{"n"}); err != nil {

@@ -23,8 +23,6 @@ type Reading struct {
 	Exists bool
 	// Quoted is the schema as a statement spells it.
 	Quoted string
-	// Swayed says that Schema came from a search path or a role that the session may have changed.
-	Swayed bool
 	// Refusal is why no strategy is safe, and TableRefusal why none that keeps
 	// names in a table is.
 	Refusal, TableRefusal error
@@ -111,9 +109,6 @@ func (v *View) HasTrait(trait string) bool {
 
 // Replica returns Reading.Replica.
 func (v *View) Replica() bool { return v.latest.Load().Replica }
-
-// Swayed returns Reading.Swayed.
-func (v *View) Swayed() bool { return v.latest.Load().Swayed }
 
 // Format2 implements store.Catalog.
 func (v *View) Format2() bool { return v.latest.Load().format2 }

@@ -17,7 +17,7 @@ var _ store.Sessions = (*Dialect)(nil)
 // RefusePooler has nothing to go by. Exchange notices a change of session.
 func (*Dialect) RefusePooler(context.Context, *sql.Conn) error { return nil }
 
-// Key implements store.Keyer. GET_LOCK spans the server, so the database counts
+// Key implements store.Sessions. GET_LOCK spans the server, so the database counts
 // whether it was given or not.
 func (m *Dialect) Key(name string, _ bool) store.Key {
 	return store.Key{Scope: store.AdvisoryKey(m.SchemaName()), ID: store.AdvisoryKey(name)}
@@ -26,12 +26,11 @@ func (m *Dialect) Key(name string, _ bool) store.Key {
 type mysqlAdvisory struct {
 	override
 	lease time.Duration
-	scope int64 // of the keys of Exchange
 }
 
 func (m *Dialect) BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.Duration) (store.AdvisorySession, error) {
 	lease = stmt.RoundUp(lease, time.Second)
-	a := &mysqlAdvisory{override{conn: conn, settings: []setting{idleFor(lease)}}, lease, store.AdvisoryKey(m.SchemaName())}
+	a := &mysqlAdvisory{override{conn: conn, settings: []setting{idleFor(lease)}}, lease}
 	if err := stmt.ExecAll(ctx, conn, a.set()); err != nil {
 		return nil, err
 	}
@@ -41,16 +40,11 @@ func (m *Dialect) BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.
 
 func (a *mysqlAdvisory) Lease() time.Duration { return a.lease }
 
-func (a *mysqlAdvisory) Exchange(ctx context.Context, free, take []int64) ([]bool, store.Micros, error) {
-	scoped := func(id int64) store.Key { return store.Key{Scope: a.scope, ID: id} }
-	return a.ExchangeKeys(ctx, stmt.Column(free, scoped), stmt.Column(take, scoped))
-}
-
-// ExchangeKeys names each lock in lower-case hex, which is short enough for MySQL
+// Exchange names each lock in lower-case hex, which is short enough for MySQL
 // and does not depend on whether case counts. A GET_LOCK that is interrupted
 // returns NULL, and with it the whole answer. A server that has become a replica
 // fails every exchange, since its locks exclude nobody on the new primary.
-func (a *mysqlAdvisory) ExchangeKeys(ctx context.Context, free, take []store.Key) (done []bool, now store.Micros, err error) {
+func (a *mysqlAdvisory) Exchange(ctx context.Context, free, take []store.Key) (done []bool, now store.Micros, err error) {
 	var query strings.Builder
 	query.WriteString("SELECT CONCAT(''")
 	for _, key := range free {

@@ -104,10 +104,16 @@ func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 	if spelled.Valid && strings.Count(spelled.String, "`") != strings.Count(r.Schema, "`") {
 		return nil, stmt.Refuse("the name of database %q cannot be quoted in the connection's character set; connect with charset=utf8mb4", r.Schema)
 	}
+	replicates, err := m.replicates(ctx, q)
+	if err != nil {
+		return nil, err
+	}
 	r.modes = strings.Split(mode.String, ",")
 	switch {
 	case cluster.Valid:
 		r.Refusal = stmt.Refuse("%s", clusters[cluster.String])
+	case replicates && !r.Replica:
+		r.Refusal = errReplicating
 	case !autocommit:
 		r.Refusal = errAutocommit
 	case adrift && later == clock:

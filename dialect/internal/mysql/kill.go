@@ -15,8 +15,16 @@ var _ store.Killer = (*Dialect)(nil)
 // repeat after a restart. The upper bits of UUID_SHORT are the time of the start.
 const serverRun = "CRC32(CONCAT(@@hostname, @@port, UUID_SHORT() >> 24))"
 
-// Session implements store.Killer.
-func (*Dialect) Session(ctx context.Context, conn *sql.Conn) (s store.Session, err error) {
+// Session implements store.Killer. It is asked once of each connection, so it also
+// refuses one that has reached a replica, when the pool began on the primary.
+func (m *Dialect) Session(ctx context.Context, conn *sql.Conn) (s store.Session, err error) {
+	if m.Check(store.AdvisoryLocks) == nil {
+		if yes, err := m.replicates(ctx, stmt.Conn{Conn: conn}); err != nil {
+			return s, err
+		} else if yes {
+			return s, errReplicating
+		}
+	}
 	err = conn.QueryRowContext(ctx, onPrimary("SELECT CONNECTION_ID(), "+serverRun+" LIMIT 1")).Scan(&s.ID, &s.Server)
 	return s, err
 }

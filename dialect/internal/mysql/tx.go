@@ -38,7 +38,7 @@ func (m *Dialect) LockRow(ctx context.Context, tx driver.Tx, name string, wait b
 // newer than its snapshot, as one that CreateRow has just made is. checkSnapshot
 // fails only for a holder's commit.
 func (m *Dialect) inTx(statement string) string {
-	if m.mariadb && hasSnapshotIsolation(m.version) {
+	if m.mariadb && hasSnapshotIsolation(m.release()) {
 		statement = "SET STATEMENT innodb_snapshot_isolation = OFF FOR " + statement
 	}
 	return m.Qualify(statement)
@@ -48,11 +48,9 @@ func (m *Dialect) inTx(statement string) string {
 // of MariaDB before 11.5 that got it.
 var snapshotIsolationSince = map[int]int{1006: 18, 1011: 8, 1100: 6, 1101: 5, 1102: 4, 1104: 2}
 
-func hasSnapshotIsolation(version string) bool {
-	var major, minor, patch int
-	_, _ = fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch) // what is missing is zero
-	first, got := snapshotIsolationSince[major*100+minor]
-	return major*100+minor >= 1105 || got && patch >= first
+func hasSnapshotIsolation(release int) bool {
+	first, got := snapshotIsolationSince[release/100]
+	return release >= 110500 || got && release%100 >= first
 }
 
 // wait locks the row or creates it. FOR UPDATE would lock only the gap around
@@ -110,6 +108,6 @@ func (m *Dialect) checkSnapshot(ctx context.Context, tx driver.Tx, name string) 
 	return err
 }
 
-func (m *Dialect) LockKey(context.Context, driver.Tx, int64, bool) (bool, error) {
+func (m *Dialect) LockKey(context.Context, driver.Tx, store.Key, bool) (bool, error) {
 	return false, stmt.Refuse("only Postgres has advisory locks that end with a transaction; leave out WithAdvisory")
 }

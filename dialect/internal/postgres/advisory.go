@@ -60,7 +60,7 @@ func libpqPID(conn *sql.Conn) (pid uint32, ok bool) {
 	return pid, ok
 }
 
-// Key implements store.Keyer. An advisory lock belongs to the database, so a
+// Key implements store.Sessions. An advisory lock belongs to the database, so a
 // schema counts only if it was given. Giving the usual one changes no key, and
 // no name has a NUL.
 func (p *Dialect) Key(name string, given bool) store.Key {
@@ -104,16 +104,11 @@ SELECT coalesce(done, ''), (date_part('epoch', clock_timestamp()) * 1000000)::bi
 	FROM unnest($1::bigint[]) WITH ORDINALITY AS k (key, n) WHERE pg_backend_pid() = $3::bigint
 ) s WHERE pg_backend_pid() = $3::bigint`
 
-func (a *postgresAdvisory) Exchange(ctx context.Context, free, take []int64) ([]bool, store.Micros, error) {
+func (a *postgresAdvisory) Exchange(ctx context.Context, free, take []store.Key) ([]bool, store.Micros, error) {
 	var now store.Micros
-	keys := slices.Concat(free, take)
+	keys := stmt.Column(slices.Concat(free, take), func(k store.Key) int64 { return k.ID })
 	done, err := stmt.ScanDone(a.queryRow(ctx, a.conn, pgExchange, keys, int64(len(free)), a.backend), len(keys), &now)
 	return done, now, err
-}
-
-func (a *postgresAdvisory) ExchangeKeys(ctx context.Context, free, take []store.Key) ([]bool, store.Micros, error) {
-	id := func(k store.Key) int64 { return k.ID }
-	return a.Exchange(ctx, stmt.Column(free, id), stmt.Column(take, id))
 }
 
 // End resets the timeout, and sets it only if the session had done so before.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/locks/locks/dialect/internal/catalog"
 	"github.com/locks/locks/dialect/internal/stmt"
-	"github.com/locks/locks/sqllock/driver"
 )
 
 var exactText = regexp.MustCompile(`^(?:text|character varying(?:\((\d+)\))?)$`)
@@ -31,21 +30,12 @@ var rules = &catalog.Rules{
 	LockTable: catalog.WithGuards,
 }
 
-// onPath is the schema in which the search path finds the tables.
-const onPath = `
-	SELECT path.name::text FROM unnest(current_schemas(false)) WITH ORDINALITY AS path (name, position)
-	JOIN pg_catalog.pg_namespace n ON n.nspname = path.name
-	JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname IN ('sqllock_locks', 'sqllock_rows') AND c.relpersistence <> 't'
-	ORDER BY c.relname, path.position LIMIT 1`
-
-// readCatalog describes the schema $1. If that is empty it takes the one in
-// which the search path finds sqllock_locks, or else sqllock_rows, as an
-// unqualified statement would; and failing that, the one where CREATE TABLE goes.
+// readCatalog describes the schema $1.
 // It needs no privilege, and takes no lock on the tables. Before Postgres 14 only
 // a superuser may read pg_subscription.oid, so a subscription is found by its name.
 const readCatalog = `
 WITH chosen AS (
-	SELECT coalesce(nullif($1::text, ''), (` + onPath + `), current_schema()::text, '') AS name
+	SELECT $1::text AS name
 ), space AS (
 	SELECT n.oid FROM pg_catalog.pg_namespace n, chosen WHERE n.nspname::text = chosen.name
 ), own AS (
@@ -73,7 +63,6 @@ WITH chosen AS (
 )
 SELECT current_setting('server_version_num')::int, pg_backend_pid(), current_setting('server_encoding'), current_setting('client_encoding'),
 	name, EXISTS (SELECT FROM space),
-	$1::text = '' AND (current_user <> session_user OR EXISTS (SELECT FROM pg_catalog.pg_settings WHERE name = 'search_path' AND source = 'session')),
 	(SELECT coalesce(json_agg(ARRAY[name, kind, item, detail])::text, '[]') FROM facts)
 FROM chosen`
 
@@ -90,29 +79,13 @@ func (p *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 		server, client, facts string
 	)
 	query, args := p.bind(readCatalog, schema)
-	err := q.QueryRow(ctx, query, args...).Scan(&r.version, &r.backend, &server, &client, &r.Schema, &r.Exists, &r.Swayed, &facts)
+	err := q.QueryRow(ctx, query, args...).Scan(&r.version, &r.backend, &server, &client, &r.Schema, &r.Exists, &facts)
 	if err != nil {
 		return nil, err
 	}
 	r.Quoted = quote(r.Schema)
 	r.TableRefusal = refuseEncoding(server, client)
 	return &r, r.SetFacts(facts)
-}
-
-// Rival returns the schema in which tx finds the tables under the role and the
-// search path that it logged in with, or "" if that is none or the given one.
-func Rival(ctx context.Context, tx driver.Tx, schema string) (rival string, err error) {
-	if _, err := tx.Exec(ctx, "SAVEPOINT sqllock; SET LOCAL role TO DEFAULT; SET LOCAL search_path TO DEFAULT"); err != nil {
-		return "", err
-	}
-	if err := tx.QueryRow(ctx, onPrimary+"SELECT coalesce(("+onPath+"), '')").Scan(&rival); err != nil {
-		return "", err
-	}
-	if rival == schema {
-		rival = ""
-	}
-	_, err = tx.Exec(ctx, "ROLLBACK TO SAVEPOINT sqllock; RELEASE SAVEPOINT sqllock")
-	return rival, err
 }
 
 // refuseEncoding fails unless a name's bytes reach the table as they are.

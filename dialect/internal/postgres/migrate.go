@@ -31,6 +31,7 @@ func (p *Dialect) SetSchemaVersion(ctx context.Context, conn *sql.Conn, version 
 // FirstSchema implements store.Searcher.
 func (p *Dialect) FirstSchema(ctx context.Context, conn *sql.Conn) (name string, versioned bool, err error) {
 	err = p.queryRow(ctx, conn, `SELECT coalesce(current_schema()::text, ''), EXISTS (
-		SELECT FROM pg_catalog.pg_tables WHERE schemaname = current_schema() AND tablename = 'sqllock_schema_migrations')`).Scan(&name, &versioned)
+		SELECT FROM pg_catalog.pg_tables WHERE schemaname = current_schema() AND tablename = 'sqllock_schema_migrations')
+		OR $1::text <> ALL (current_schemas(false)::text[])`, p.SchemaName()).Scan(&name, &versioned)
 	return name, versioned, err
 }

@@ -37,15 +37,20 @@ func Version(ctx context.Context, q stmt.Querier) (version string, isPgx bool, e
 	return version, probe.isPgx, err
 }
 
-// Open reads the catalog of a schema or, given "", of the one that the session
-// finds. version is what [Version] returned.
+// unopened is a Dialect that can only ask about the server.
+func unopened(isPgx bool) *Dialect {
+	p := &Dialect{pgx: isPgx}
+	p.Init(rules, new(catalog.Reading))
+	return p
+}
+
+// Open reads the catalog of a schema. version is what [Version] returned.
 func Open(ctx context.Context, q stmt.Querier, version string, isPgx bool, schema string) (*Dialect, error) {
 	var major int
 	if _, err := fmt.Sscanf(version, "PostgreSQL %d", &major); err != nil || major < 12 {
 		return nil, stmt.Refuse("Postgres %d is too old; use 12 or later", major)
 	}
-	p := &Dialect{pgx: isPgx}
-	p.Init(rules, new(catalog.Reading))
+	p := unopened(isPgx)
 	r, err := p.read(ctx, q, schema)
 	if err != nil {
 		return nil, err

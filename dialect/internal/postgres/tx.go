@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/locks/locks/dialect/internal/stmt"
+	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
 
@@ -33,7 +34,7 @@ func (p *Dialect) LockRow(ctx context.Context, tx driver.Tx, name string, wait b
 
 // LockKey refuses a transaction with one snapshot: that is taken before the
 // lock, and no row would show that it lacks the last holder's writes.
-func (p *Dialect) LockKey(ctx context.Context, tx driver.Tx, key int64, wait bool) (bool, error) {
+func (p *Dialect) LockKey(ctx context.Context, tx driver.Tx, key store.Key, wait bool) (bool, error) {
 	take := "pg_try_advisory_xact_lock($1::bigint)"
 	if wait {
 		take = "pg_advisory_xact_lock($1::bigint)::text = ''"
@@ -41,7 +42,7 @@ func (p *Dialect) LockKey(ctx context.Context, tx driver.Tx, key int64, wait boo
 	query, args := p.bind(onPrimary+`SELECT CASE
 		WHEN current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN 'snapshot'
 		WHEN pg_is_in_recovery() THEN 'replica'
-		WHEN `+take+` THEN 'held' ELSE 'busy' END`, key)
+		WHEN `+take+` THEN 'held' ELSE 'busy' END`, key.ID)
 	var outcome string
 	err := tx.QueryRow(ctx, query, args...).Scan(&outcome)
 	switch outcome {

@@ -49,10 +49,10 @@ type hub struct {
 	pool   *pin.Pool
 	direct atomic.Bool // the pool has been seen not to end at a pooler
 
-	mu     sync.Mutex
-	conns  map[connKey]*sharedConn // those that take new locks
-	holds  map[string]*hold        // by id
-	keyers map[string]store.Keyer  // by schema, once that has been checked
+	mu      sync.Mutex
+	conns   map[connKey]*sharedConn   // those that take new locks
+	holds   map[string]*hold          // by id
+	schemas map[string]store.Sessions // those that have been checked
 	// lingering has a channel for each idle connection that is about to close.
 	lingering map[chan struct{}]struct{}
 }
@@ -84,7 +84,7 @@ func New(db *sql.DB, config Config) driver.Driver {
 	create := func(db *sql.DB) *hub {
 		return &hub{
 			pool: pin.PoolOf(db), conns: map[connKey]*sharedConn{}, holds: map[string]*hold{},
-			keyers: map[string]store.Keyer{}, lingering: map[chan struct{}]struct{}{},
+			schemas: map[string]store.Sessions{}, lingering: map[chan struct{}]struct{}{},
 		}
 	}
 	b := &backend{Config: config, hub: sqlconn.PerDB(db, create)}
@@ -97,8 +97,8 @@ func (b *backend) InSchema(name string) driver.Driver {
 	return d.(*Driver)
 }
 
-// key returns the key of a name. The caller has hub.mu, and the schema has a keyer.
-func (d *Driver) key(name string) store.Key { return d.hub.keyers[d.schema].Key(name, d.schema != "") }
+// key returns the key of a name. The caller has hub.mu, and the schema has been checked.
+func (d *Driver) key(name string) store.Key { return d.hub.schemas[d.schema].Key(name, d.schema != "") }
 
 // Acquire implements driver.Driver.
 func (d *Driver) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
@@ -134,7 +134,7 @@ func (d *Driver) ask(ctx context.Context, req driver.Request) *op {
 	if held := h.holds[req.ID]; held != nil && held.conn.failure != nil {
 		h.release(held) // the caller never had that grant
 	}
-	if h.keyers[d.schema] != nil && h.heldByAnother(d.key(req.Name), req.ID) {
+	if h.schemas[d.schema] != nil && h.heldByAnother(d.key(req.Name), req.ID) {
 		return nil
 	}
 	which := connKey{req.Lease, d.SessionPooler}

@@ -55,7 +55,7 @@ func (c *sharedConn) exchange(ops []*op) {
 
 func (c *sharedConn) send(ctx context.Context, frees, takes []store.Key) (done []bool, now store.Micros, err error) {
 	err = c.pin.Run(ctx, func(ctx context.Context) (err error) {
-		done, now, err = c.session.ExchangeKeys(ctx, frees, takes)
+		done, now, err = c.session.Exchange(ctx, frees, takes)
 		return err
 	})
 	return done, now, err

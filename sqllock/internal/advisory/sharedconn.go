@@ -29,7 +29,7 @@ type sharedConn struct {
 
 	// These belong to the running batch.
 	pin     *pin.Conn
-	session store.KeyedSession
+	session store.AdvisorySession
 
 	// These are guarded by hub.mu.
 	holds   map[store.Key]*hold
@@ -176,7 +176,7 @@ func reject(ops []*op, err error, match func(*op) bool) (rest []*op) {
 func (c *sharedConn) locate(ops []*op) []*op {
 	for {
 		c.hub.mu.Lock()
-		i := slices.IndexFunc(ops, func(o *op) bool { return o.kind == take && c.hub.keyers[o.hold.driver.schema] == nil })
+		i := slices.IndexFunc(ops, func(o *op) bool { return o.kind == take && c.hub.schemas[o.hold.driver.schema] == nil })
 		failed := c.failure != nil
 		c.hub.mu.Unlock()
 		if i < 0 || failed {
@@ -191,7 +191,7 @@ func (c *sharedConn) locate(ops []*op) []*op {
 			continue
 		}
 		c.hub.mu.Lock()
-		c.hub.keyers[d.schema] = opened.(store.Keyer)
+		c.hub.schemas[d.schema] = opened
 		c.hub.mu.Unlock()
 	}
 }
@@ -221,17 +221,14 @@ func (c *sharedConn) open(ops []*op, schema string) (err error) {
 	return err
 }
 
-func (c *sharedConn) begin(ctx context.Context, conn *pin.Conn) error {
+func (c *sharedConn) begin(ctx context.Context, conn *pin.Conn) (err error) {
 	if !c.key.sessionPooler && !c.hub.direct.Load() {
 		if err := conn.Dialect.RefusePooler(ctx, conn.SQL); err != nil {
 			return err
 		}
 		c.hub.direct.Store(true)
 	}
-	session, err := conn.Dialect.BeginAdvisory(ctx, conn.SQL, c.key.lease)
-	if err == nil {
-		c.session = session.(store.KeyedSession)
-	}
+	c.session, err = conn.Dialect.BeginAdvisory(ctx, conn.SQL, c.key.lease)
 	return err
 }
 

@@ -3,7 +3,7 @@ package rowlock
 import (
 	"context"
 	"database/sql"
-	"time"
+	"errors"
 
 	"golang.org/x/sync/singleflight"
 
@@ -12,33 +12,26 @@ import (
 	"github.com/locks/locks/internal/store"
 )
 
-// prepareLimit bounds the wait for a second connection, which the transactions
-// that are waiting for it may be keeping.
-const prepareLimit = time.Second
-
 // preparing has the calls of Prepare on one pool share the work for a name.
 type preparing struct{ singleflight.Group }
 
 // Prepare commits the row that a transaction on db is about to lock, if the
 // pool has a connection free. Failing that, the transaction creates the row
 // itself. That is as safe, but if it then rolls back, its waiters can deadlock.
-func Prepare(ctx context.Context, db *sql.DB, creator store.RowCreator, schema, name string) {
+func Prepare(ctx context.Context, db *sql.DB, creator store.RowCreator, schema, name string) error {
 	done := sqlconn.PerDB(db, func(*sql.DB) *preparing { return new(preparing) }).DoChan(schema+"\x00"+name, func() (any, error) {
-		if stats := db.Stats(); stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections {
-			return nil, nil
-		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), prepareLimit)
-		defer cancel()
-		conn, err := sqlconn.Apart(db, dialect.Explain).Get(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer conn.Put()
 		d, _ := creator.(store.Dialect)
-		return nil, conn.Run(ctx, d, func() error { return creator.CreateRow(ctx, conn.SQL, name) })
+		return nil, sqlconn.Apart(db, dialect.Explain).Beside(context.WithoutCancel(ctx), d, func(ctx context.Context, conn *sql.Conn) error {
+			return creator.CreateRow(ctx, conn, name)
+		})
 	})
 	select {
-	case <-done: // an error that matters will come again in the transaction
+	case result := <-done:
+		if errors.Is(result.Err, sqlconn.ErrNoSpare) {
+			return nil
+		}
+		return result.Err
 	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
