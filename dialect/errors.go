@@ -32,7 +32,7 @@ func Explain(err error) error {
 	case kind == stmt.Conflict:
 		return fmt.Errorf("%w: %w: %w", driver.ErrUnavailable, store.ErrConflict, err)
 	case kind == stmt.MissingTable:
-		return fmt.Errorf("a table of sqllock is missing (%w); %w", err, driver.ErrNotMigrated)
+		return fmt.Errorf("a table or a routine of sqllock is missing (%w); %w", err, driver.ErrNotMigrated)
 	case kind == stmt.Denied && !errors.Is(err, store.ErrDenied):
 		return fmt.Errorf("%w; %w", err, store.ErrDenied)
 	case kind == stmt.ReadOnly:

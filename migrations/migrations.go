@@ -76,10 +76,10 @@ func (in Schema) Up(ctx context.Context, db *sql.DB) error {
 		if err := s.catalog.Unsound(); err != nil {
 			return err
 		}
-		if done, err := s.current(); done || err != nil {
-			return err
+		if s.current() {
+			return nil
 		}
-		complete := len(s.unseen()) == 0
+		complete := !s.incomplete()
 		switch err := s.locked(s.up); {
 		case complete && errors.Is(dialect.Explain(err), store.ErrDenied):
 			return nil // another tool keeps the tables, and this user cannot record that

@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -35,8 +34,7 @@ type Reaper struct {
 	retention time.Duration
 	logger    *slog.Logger
 	observer  func(Result, error)
-	err       error     // why it cannot run
-	denied    sync.Once // warns that the grants of release 1 are no longer all
+	err       error // why it cannot run
 }
 
 // Option changes a Reaper.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"math/rand/v2"
 	"time"
 
 	"github.com/locks/locks/dialect"
@@ -16,7 +18,8 @@ import (
 const (
 	pageRows     = 900         // MariaDB plans a list of 1,000 keys as a join, which may lock other rows
 	pageLimit    = time.Minute // a page may have to pass over many live rows
-	maxConflicts = 100         // for one page
+	keepEndings  = 7 * 24 * time.Hour
+	maxConflicts = 100 // for one page
 )
 
 // Result counts what one sweep did.
@@ -35,7 +38,7 @@ func (r *Reaper) Sweep(ctx context.Context) (Result, error) {
 	}
 	s, start := &sweep{Reaper: r}, time.Now()
 	var err error
-	for _, page := range []pageFunc{s.locks, s.parties(members), s.parties(waiters), s.guards, s.rowLocks, s.blocked} {
+	for _, page := range []pageFunc{s.expire, s.tidy, s.rowLocks} {
 		if err = s.walk(ctx, page); err != nil {
 			err = fmt.Errorf("sqllock: sweep: %w", err)
 			break
@@ -58,10 +61,59 @@ type sweep struct {
 	Result
 }
 
-// crashed reports a holder whose lease has run out.
-func (s *sweep) crashed(ctx context.Context, name, owner string, token int64, acquired, expired store.Micros) {
-	s.logger.LogAttrs(ctx, slog.LevelWarn, "crashed holder cleared", slog.String("name", name), slog.String("owner", owner), slog.Int64("token", token),
-		slog.Time("acquired_at", time.UnixMicro(acquired).UTC()), slog.Time("expired_at", time.UnixMicro(expired).UTC()))
+// expire deletes a page of dead requests.
+func (s *sweep) expire(ctx context.Context, conn *sql.Conn, d store.Dialect, from string) (next string, err error) {
+	names, next, err := d.Dead(ctx, conn, from)
+	if err != nil || len(names) == 0 {
+		return "", err
+	}
+	report := newReport()
+	e, err := d.Expire(ctx, conn, names, report)
+	if err != nil {
+		return "", err
+	}
+	s.Deleted, s.DeadWaiters = s.Deleted+e.Deleted, s.DeadWaiters+e.Waiters
+	for name, guard := range e.Guarded {
+		if guard == store.Ended {
+			s.logger.WarnContext(ctx, "ended the session of a guard that had outlived its lock", "name", name)
+		} else {
+			s.logger.WarnContext(ctx, "name blocked by a guard that has outlived its lock; sqllock show NAME gives the session", "name", name, "denied", guard == store.Denied)
+		}
+	}
+	_, err = s.report(ctx, conn, d, report)
+	return next, err
+}
+
+// tidy reports a page of the endings that others have found, and deletes what is old.
+func (s *sweep) tidy(ctx context.Context, conn *sql.Conn, d store.Dialect, _ string) (next string, err error) {
+	report := newReport()
+	deleted, err := d.Tidy(ctx, conn, report, keepEndings.Microseconds())
+	if err != nil {
+		return "", err
+	}
+	s.Deleted += deleted
+	reported, err := s.report(ctx, conn, d, report)
+	if max(deleted, reported) >= pageRows {
+		next = "more"
+	}
+	return next, err
+}
+
+// newReport returns the mark of one page's endings, by which no other reaper reports them.
+func newReport() int64 { return 1 + rand.Int64N(math.MaxInt64) }
+
+func (s *sweep) report(ctx context.Context, conn *sql.Conn, d store.Dialect, report int64) (int, error) {
+	endings, err := d.Reported(ctx, conn, report)
+	for _, e := range endings {
+		message := "holder " + string(e.Reason)
+		if e.Reason == store.Expired {
+			message = "crashed holder cleared"
+			s.Crashed++
+		}
+		s.logger.LogAttrs(ctx, slog.LevelWarn, message, slog.String("name", e.Name), slog.String("owner", e.Owner), slog.Int64("token", e.Token),
+			slog.Time("acquired_at", e.Since.UTC()), slog.Time("expired_at", e.EndedAt.UTC()))
+	}
+	return len(endings), err
 }
 
 // pageFunc cleans up the rows after a name, and returns the last name that it
@@ -99,10 +151,6 @@ func (s *sweep) run(ctx context.Context, page pageFunc, after string) (last stri
 		return "", ctx.Err()
 	}
 	return last, err
-}
-
-func (s *sweep) guards(ctx context.Context, conn *sql.Conn, d store.Dialect, after string) (string, error) {
-	return d.DeleteGuards(ctx, conn, after, s.retention.Microseconds(), pageRows)
 }
 
 func (s *sweep) rowLocks(ctx context.Context, conn *sql.Conn, d store.Dialect, after string) (string, error) {

@@ -30,11 +30,6 @@ type Catalog interface {
 	Qualify(statement string) string
 	// Has reports whether this user can see a table of sqllock there.
 	Has(table string) bool
-	// Format2 reports whether sqllock_waiters and sqllock_holders are there and
-	// sound, and this user has SELECT, INSERT and UPDATE on them.
-	Format2() bool
-	// SeesFormat2 is Format2 for a user who only reads, and needs SELECT alone.
-	SeesFormat2() bool
 	// Check says why a strategy would not work or not be safe, and the repair.
 	Check(s Strategy) error
 	// Unsound says what is wrong with the server, the schema or any table that
@@ -56,4 +51,4 @@ type Searcher interface {
 var ErrReplica = fmt.Errorf("%w: it is read-only, and the locks of a replica exclude nobody on the primary; connect to the primary", driver.ErrUnavailable)
 
 // ErrDenied marks a statement for which the user lacks a privilege.
-var ErrDenied = errors.New("grant SELECT, INSERT and UPDATE on the sqllock_* tables, USAGE on their schema, DELETE for the reaper, and CREATE for migrations")
+var ErrDenied = errors.New("grant SELECT, INSERT, UPDATE and DELETE on the sqllock_* tables, the use of their schema, sequence and routines, and CREATE for migrations")

@@ -9,10 +9,8 @@ import (
 // Inspector is what an operator needs of a Dialect. Every dialect is one. To
 // learn whether a row is locked it may lock that row, for one statement.
 type Inspector interface {
-	// OpenGuards looks at the first few thousand names with from <= name < to.
-	// It leaves out place 0 of a name whose lease has not run out. next is
-	// where to go on from, or "" at the end.
-	OpenGuards(ctx context.Context, conn *sql.Conn, from, to string) (open []OpenGuard, next string, err error)
+	// OpenGuards returns those of the requests that a transaction keeps locked.
+	OpenGuards(ctx context.Context, conn *sql.Conn, requests []OpenGuard) ([]OpenGuard, error)
 	// Blockers returns the locks of the server that bear on a name, under
 	// every strategy. It may use a second connection of db. schemaGiven is as for [Sessions.Key].
 	Blockers(ctx context.Context, db *sql.DB, conn *sql.Conn, name string, schemaGiven bool) ([]Blocker, error)
@@ -25,10 +23,10 @@ type Inspector interface {
 	Size(ctx context.Context, conn *sql.Conn) (rows, bytes int64, err error)
 }
 
-// OpenGuard is a guard whose transaction has not ended.
+// OpenGuard is a request that a guard may have locked.
 type OpenGuard struct {
-	Name string
-	Fence
+	Name     string
+	Position int64
 }
 
 // HeldRow is a row lock that is held. It has no name if its row is not yet committed.
@@ -50,7 +48,7 @@ const (
 // Blocker is one lock of the server, and the sessions that have it.
 type Blocker struct {
 	Kind     BlockerKind
-	Fence    Fence // of a guard
+	Position int64 // of a guard's request
 	Sessions []BlockerSession
 	// Open is false if this user may not even look for the lock.
 	Open bool

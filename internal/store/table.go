@@ -3,8 +3,9 @@ package store
 import (
 	"context"
 	"database/sql"
-	"math/rand/v2"
+	"time"
 
+	"github.com/locks/locks/internal/queue"
 	"github.com/locks/locks/sqllock/driver"
 )
 
@@ -12,71 +13,77 @@ import (
 // epoch, or a span of that clock.
 type Micros = int64
 
-// Row is a row of sqllock_locks. Empty strings and a zero LastTick are NULL.
-type Row struct {
-	Name string
-	// Version is drawn at random for every write. A counter could repeat after
-	// the row was reaped, or after a crash lost a write that was not durable.
-	Version int64
-	// Holder is the id of the exclusive grant, or of the group of readers or
-	// permits. Guards are on it.
-	Holder     string
-	Owner      string
-	Token      int64
-	AcquiredAt Micros
-	ExpiresAt  Micros
-	LastTick   Micros
-	State      string // JSON, which package lockstate owns
-}
+// MaxBrief is the longest lease of a request that has not been granted.
+const MaxBrief = 3 * time.Second
 
-// NewVersion returns a value for Row.Version.
-func NewVersion() int64 { return rand.Int64() }
-
-// Fence names what guards lock: the holder of a name, or of one permit's place.
-type Fence struct {
-	Place  int // zero for the name itself
-	Holder string
-}
-
-// Change replaces one row, if it is still as it was read.
-type Change struct {
-	Row     Row
-	Insert  bool  // there was no row
-	Old     int64 // otherwise, its version
-	Durable bool  // false if a crash of the server may undo the change
-	// Fence, if set, makes the change fail while a guard on that place is open.
-	// Once the change is made, only Fence.Holder can guard the place.
-	Fence *Fence
-	// Wake is the id of a waiter to notify, if the server can.
-	Wake string
-}
-
-// Table is the lock table. No operation leaves a transaction open, or waits
-// for an existing row that someone else has locked. Names within one call are
-// distinct and sorted.
+// Table has a method for each step of the lock table's protocol, which the
+// routines in package migrations describe. Each but Guard is a transaction of
+// its own, and waits for no guard. After an error other than [ErrConflict] it
+// may have taken effect. Answers are in the order of the items.
 type Table interface {
-	// Read returns those of the rows that exist, and the server's clock.
-	Read(ctx context.Context, conn *sql.Conn, names []string) (rows []Row, now Micros, err error)
-	// Swap makes each change atomically, and reports those that it knows to
-	// be made. After an error, any of them may have been.
-	Swap(ctx context.Context, conn *sql.Conn, changes []Change) (made []bool, err error)
-	// Guard locks a place against fences until tx ends, and reports whether it
-	// is still f.Holder's.
-	Guard(ctx context.Context, tx driver.Tx, name string, f Fence) (bool, error)
+	// Enqueue adds requests. It may leave those of All and Any without an answer.
+	Enqueue(ctx context.Context, conn *sql.Conn, heartbeat int64, how How, reqs []Request) ([]Answer, error)
+	// Look applies the rule to waiting requests. It may leave one without an
+	// answer if the row at its First still keeps it waiting.
+	Look(ctx context.Context, conn *sql.Conn, heartbeat int64, rows []Ref) ([]Answer, error)
+	// Release deletes rows, and then looks. A row without an answer was deleted.
+	Release(ctx context.Context, conn *sql.Conn, heartbeat int64, r Release) (released, looked []Answer, err error)
+	// Guard keeps the rows ahead until tx ends. It answers for the first that
+	// fails, or Done if the commit will release the one row, or not at all.
+	Guard(ctx context.Context, tx driver.Tx, rows []Ref, release bool, tick Micros) (Answer, error)
+	// Beat renews a heartbeat, whose longest lease is life, and answers for the rows that are lost.
+	Beat(ctx context.Context, conn *sql.Conn, heartbeat int64, life Micros, rows []Ref) ([]Answer, error)
+	// Edit changes rows that are alive.
+	Edit(ctx context.Context, conn *sql.Conn, edits []Edit) ([]Answer, error)
+	// Resume gives the row with the id from to req. It answers Holds, Locked or Gone.
+	Resume(ctx context.Context, conn *sql.Conn, heartbeat int64, from string, req Request) (Answer, error)
+	// Expire deletes the dead rows of the names, and gives their endings the report.
+	Expire(ctx context.Context, conn *sql.Conn, names []string, report int64) (Expiry, error)
+	// Tidy gives the report to a page of the endings that have none, and deletes a
+	// page each of reported endings older than keep, and of dead heartbeats.
+	Tidy(ctx context.Context, conn *sql.Conn, report int64, keep Micros) (deleted int, err error)
+	// RecordTick is a Guard with a tick, in a transaction of its own.
+	RecordTick(ctx context.Context, conn *sql.Conn, row Ref, tick Micros) (Answer, error)
 
-	// Held returns, in order, up to limit rows with from <= name < to that are
-	// unexpired or have a State.
-	Held(ctx context.Context, conn *sql.Conn, from, to string, limit int) (rows []Row, now Micros, err error)
-	// Stale returns, in order, up to limit rows after a name that may need the
-	// reaper: those with State, an expired holder, or no use for retention.
-	Stale(ctx context.Context, conn *sql.Conn, after string, retention Micros, limit int) (rows []Row, now Micros, err error)
-	// Clear removes the holder from the rows that are unchanged. They have no
-	// State, and their lease has run out.
-	Clear(ctx context.Context, conn *sql.Conn, rows []Row) (cleared int, err error)
-	// Delete deletes the rows that are unchanged, unless that would end a guard.
-	Delete(ctx context.Context, conn *sql.Conn, rows []Row) (deleted int, err error)
-	// DeleteGuards looks at about limit rows of sqllock_guards after a name,
-	// and deletes those that are unlocked, older than retention, and without a
-	// lock row. It returns the last name that it looked at, or "" at the end.
-	DeleteGuards(ctx context.Context, conn *sql.Conn, after string, retention Micros, limit int) (last string, err error)
+	Reader
+}
+
+// Bell is a Table whose server lets a waiter block until the request ahead is
+// released. A bell decides nothing.
+type Bell interface {
+	// CanRing is false if this pool's connections are not sessions of the server.
+	CanRing() bool
+	// Await blocks for up to a second on the bell of a row ahead, skip rows further
+	// on than the nearest, and then looks. With take, conn first takes the row's own
+	// bell, and has it until a Release drops it. After an error, conn must be closed.
+	Await(ctx context.Context, conn *sql.Conn, heartbeat int64, row Ref, skip int, take bool) (a Answer, rang bool, err error)
+}
+
+// Reader reads the tables with plain queries, which lock nothing.
+type Reader interface {
+	// Queues describes those of the names, which are sorted, that have a row.
+	Queues(ctx context.Context, conn *sql.Conn, names []string) ([]queue.Queue, error)
+	// Page is Queues for the first few thousand rows with from <= name < to. next
+	// is where to go on from, or "" at the end.
+	Page(ctx context.Context, conn *sql.Conn, from, to string) (queues []queue.Queue, next string, err error)
+	// Dead returns the first few hundred names from one on that have a dead row.
+	Dead(ctx context.Context, conn *sql.Conn, from string) (names []string, next string, err error)
+	// Renewed returns the rows that a heartbeat renews. It reads the whole table.
+	Renewed(ctx context.Context, conn *sql.Conn, heartbeat int64) ([]Ref, error)
+	// Neighbours returns the nearest names with a row up to low and above high.
+	Neighbours(ctx context.Context, conn *sql.Conn, low, high string) (below, above string, err error)
+	// LastTick returns the zero time for a name that has none, and the server's clock.
+	LastTick(ctx context.Context, conn *sql.Conn, name string) (tick, now time.Time, err error)
+	// Endings returns the latest endings, of one name or of "" for all, newest first.
+	Endings(ctx context.Context, conn *sql.Conn, name string, limit int) ([]Ending, error)
+	// Reported returns the endings that have a report.
+	Reported(ctx context.Context, conn *sql.Conn, report int64) ([]Ending, error)
+}
+
+// Ending is a hold that ended without a clean release.
+type Ending struct {
+	Name, Owner    string
+	Token          int64
+	Since, EndedAt time.Time
+	Reason         Outcome // Expired, Revoked or Forced
 }

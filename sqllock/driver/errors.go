@@ -17,8 +17,6 @@ var (
 	ErrDeadlock = errors.New("deadlock")
 	// ErrNotMigrated means that the store lacks the schema.
 	ErrNotMigrated = errors.New(`run migrations.Up or "sqllock migrate up"`)
-	// ErrLimitClash means that the name is in use with another number of permits.
-	ErrLimitClash = errors.New("all users of a name must give the same limit")
 	// ErrInvalidArgument means that an option or argument is out of range, or
 	// does not apply.
 	ErrInvalidArgument = errors.New("invalid argument")

@@ -17,11 +17,12 @@ func (s *suite) begin(db *sql.DB) *sql.Tx {
 
 func guardHoldsOffSuccessor(s *suite) {
 	a, b := s.locker(), s.locker()
-	lock := s.free(a, s.short(), sqllock.WithoutRenewal())
+	// A guard that outlives its lock by a whole lease may be ended.
+	lock := s.free(a, sqllock.WithLease(2*s.ShortLease), sqllock.WithoutRenewal())
 	tx := s.begin(s.OpenDB(s.T))
 	s.must(lock.Guard(s.ctx, tx))
 
-	_, err := b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(2*lock.Lease()))
+	_, err := b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(lock.Lease()*5/4))
 	s.is(err, sqllock.ErrLocked)
 	s.is(lock.Err(), sqllock.ErrLost)
 	s.busy(b)

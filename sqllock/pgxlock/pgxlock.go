@@ -4,7 +4,6 @@ package pgxlock
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
@@ -65,16 +64,15 @@ func (t lentTable) InSchema(name string) driver.Driver {
 	return lentTable{t.Table.InSchema(name).(*table.Table), t.loan}
 }
 
-func (t lentTable) Close(ctx context.Context) error {
-	err := t.Table.Close(ctx)
+func (t lentTable) Close(context.Context) error {
 	lent.Lock()
 	defer lent.Unlock()
 	t.loan.lockers--
 	if t.loan.lockers > 0 {
-		return err
+		return nil
 	}
 	delete(lent.pools, t.loan.pool)
-	return errors.Join(err, t.loan.db.Close())
+	return t.loan.db.Close()
 }
 
 // Guard is [sqllock.Lock.Guard] for a pgx transaction.

@@ -10,9 +10,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/locks/locks/dialect"
-	"github.com/locks/locks/internal/lockstate"
-	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/child"
@@ -163,29 +160,5 @@ func TestOnlyAContendedReleaseNotifies(t *testing.T) {
 		check.OK(t, lock.Release(ctx))
 		kit.Granted(t, next)
 		check.Equal(t, "notifications of the hand-off", heard(), 1)
-	})
-}
-
-// A waiter's bell is let go when it leaves too. The one behind it must not take that for its turn.
-func TestGrantAfterABellJumpsNoQueue(t *testing.T) {
-	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		db, d := s.DB(t), sqllock.Table(s.DB(t))
-		last := grant(ctx, t, d, 1, false)
-		check.OK(t, d.Release(ctx, last))
-		conn, err := db.Conn(ctx)
-		check.OK(t, err)
-		defer func() { _ = conn.Close() }()
-		detected, err := dialect.Open(ctx, db, conn, "")
-		check.OK(t, err)
-		q := detected.(store.Queue)
-		first := &store.Ask{Name: "n", Request: "first", Seat: -1, Life: check.LongLease.Microseconds()}
-		check.OK(t, q.Look(ctx, conn, []*store.Ask{first}))
-
-		token, err := q.Grant(ctx, conn, store.Grant{Name: "n", ID: "third-0", Request: "third", Lease: 1, Yield: first.Since + 2, After: "second"})
-		check.OK(t, err)
-		check.Equal(t, "the token of the third in line", token, 0)
-		token, err = q.Grant(ctx, conn, store.Grant{Name: "n", ID: "first-0", Request: "first", Lease: 1, Yield: first.Since, After: lockstate.RequestOf(last.ID)})
-		check.OK(t, err)
-		check.Equal(t, "the first in line is granted", token > last.Token, true)
 	})
 }

@@ -90,3 +90,9 @@ func TestLocksThatAreGoneAreReleasedInBatches(t *testing.T) {
 		}
 	})
 }
+
+type table interface {
+	driver.Driver
+	driver.Revoker
+	driver.Inspector
+}

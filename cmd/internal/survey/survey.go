@@ -10,14 +10,13 @@ import (
 	"time"
 
 	"github.com/locks/locks/dialect"
-	"github.com/locks/locks/internal/blocked"
-	"github.com/locks/locks/internal/census"
+	"github.com/locks/locks/internal/queue"
 	"github.com/locks/locks/internal/sqlconn"
 	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/sqllock/driver"
 )
 
 const (
-	pageNames = 1000
 	stepLimit = 30 * time.Second
 	// conflictLimit is how long a step is tried again while writers are in its way.
 	conflictLimit = 10 * time.Second
@@ -35,7 +34,10 @@ type Site struct {
 
 // Name is all that is known of one name.
 type Name struct {
-	census.Name
+	queue.Queue
+	Holders  []driver.Info
+	Waiters  []driver.Waiter
+	LastTick time.Time // zero if there is none, and in Walk
 	// Blocked says that a guard has outlived its holder.
 	Blocked bool
 	// Blockers is filled only by Look.
@@ -79,44 +81,46 @@ func (s Site) pages(ctx context.Context, from string, page func(context.Context,
 	}
 }
 
-// blocked returns, in order, the blocked names with from <= name < to.
-func (s Site) blocked(ctx context.Context, from, to string) (names []string, err error) {
-	err = s.pages(ctx, from, func(ctx context.Context, conn *sql.Conn, d store.Dialect, from string) (string, error) {
-		found, next, err := blocked.Page(ctx, conn, d, from, to)
-		if err == nil {
-			names = append(names, found...)
-		}
-		return next, err
-	}, nil)
-	return names, err
+func nameOf(q queue.Queue) Name {
+	n := Name{Queue: q}
+	n.Holders, n.Waiters = q.Describe()
+	return n
 }
 
 // Walk visits, in order, each name with a prefix that is held, waited for or
-// blocked. It keeps one page in memory, and the blocked names.
+// blocked. It keeps one page in memory.
 func (s Site) Walk(ctx context.Context, prefix string, visit func(Name) error) error {
-	stuck, err := s.blocked(ctx, prefix, blocked.End(prefix))
-	if errors.Is(err, store.ErrDenied) && s.Unseen != nil {
-		s.Unseen(err)
-	} else if err != nil {
-		return err
-	}
-	var page []Name
+	var (
+		page   []queue.Queue
+		guards []store.OpenGuard
+	)
 	return s.pages(ctx, prefix, func(ctx context.Context, conn *sql.Conn, d store.Dialect, from string) (next string, err error) {
-		found, err := census.Page(ctx, conn, d, from, blocked.End(prefix), pageNames)
-		if err != nil {
+		if page, next, err = d.Page(ctx, conn, from, queue.End(prefix)); err != nil {
 			return "", err
 		}
-		if len(found) == pageNames {
-			next = blocked.After(found[pageNames-1].Name)
+		guards = nil
+		for _, q := range page {
+			for _, r := range q.Rows {
+				if !r.Until.After(q.Now) {
+					guards = append(guards, store.OpenGuard{Name: q.Name, Position: r.Position})
+				}
+			}
 		}
-		due := len(stuck)
-		if next != "" {
-			due, _ = slices.BinarySearch(stuck, next)
+		if len(guards) > 0 {
+			guards, err = d.(store.Inspector).OpenGuards(ctx, conn, guards)
 		}
-		page, stuck = merge(found, stuck[:due]), stuck[due:]
-		return next, nil
+		if errors.Is(dialect.Explain(err), store.ErrDenied) && s.Unseen != nil {
+			s.Unseen(err)
+			s.Unseen, err = func(error) {}, nil
+		}
+		return next, err
 	}, func() error {
-		for _, n := range page {
+		for _, q := range page {
+			n := nameOf(q)
+			n.Blocked = slices.ContainsFunc(guards, func(g store.OpenGuard) bool { return g.Name == q.Name })
+			if !n.Blocked && len(n.Holders)+len(n.Waiters) == 0 {
+				continue
+			}
 			if err := visit(n); err != nil {
 				return err
 			}
@@ -125,36 +129,21 @@ func (s Site) Walk(ctx context.Context, prefix string, visit func(Name) error) e
 	})
 }
 
-// merge joins two lists that are in order, and drops the names that have become free.
-func merge(found []census.Name, stuck []string) (names []Name) {
-	for len(found) > 0 || len(stuck) > 0 {
-		var n Name
-		if len(stuck) == 0 || len(found) > 0 && found[0].Name <= stuck[0] {
-			n.Name, found = found[0], found[1:]
-		} else {
-			n.Name.Name = stuck[0]
-		}
-		if len(stuck) > 0 && stuck[0] == n.Name.Name {
-			n.Blocked, stuck = true, stuck[1:]
-		}
-		if n.Blocked || len(n.Holders) > 0 || len(n.Waiters) > 0 {
-			names = append(names, n)
-		}
-	}
-	return names
-}
-
 // Read returns what the lock table says of a name, and tries no lock.
 func (s Site) Read(ctx context.Context, name string) (n Name, err error) {
-	n.Name.Name = name
+	n.Name = name
 	err = s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
-		if !d.(store.Catalog).Has("sqllock_locks") {
+		if !d.(store.Catalog).Has("sqllock_ticks") {
 			return nil
 		}
-		found, err := census.Of(ctx, conn, d, []string{name})
-		if len(found) > 0 {
-			n.Name = found[0]
+		found, err := d.Queues(ctx, conn, []string{name})
+		if err != nil {
+			return err
 		}
+		if len(found) > 0 {
+			n = nameOf(found[0])
+		}
+		n.LastTick, n.Now, err = d.LastTick(ctx, conn, name)
 		return err
 	})
 	return n, err
@@ -162,21 +151,13 @@ func (s Site) Read(ctx context.Context, name string) (n Name, err error) {
 
 // Look is Read with the sessions that bear on the name, under every strategy.
 func (s Site) Look(ctx context.Context, name string) (Name, error) {
-	first, err := s.blockers(ctx, name)
+	blockers, err := s.blockers(ctx, name)
 	if err != nil {
 		return Name{}, err
 	}
 	n, err := s.Read(ctx, name)
-	n.Blockers = first
-	if err != nil || !slices.ContainsFunc(first, n.Outlived) {
-		return n, err
-	}
-	// A guard has outlived its holder only if it was open before the reading and after.
-	again, err := s.blockers(ctx, name)
-	n.Blockers = slices.DeleteFunc(again, func(b store.Blocker) bool {
-		return n.Outlived(b) && !slices.ContainsFunc(first, func(old store.Blocker) bool { return n.Outlived(old) && old.Fence == b.Fence })
-	})
-	n.Blocked = slices.ContainsFunc(n.Blockers, n.Outlived)
+	n.Blockers = blockers
+	n.Blocked = slices.ContainsFunc(blockers, n.Outlived)
 	return n, err
 }
 
@@ -190,7 +171,9 @@ func (s Site) blockers(ctx context.Context, name string) (found []store.Blocker,
 
 // Outlived reports whether b is a guard whose holder has gone.
 func (n Name) Outlived(b store.Blocker) bool {
-	return b.Open && b.Kind == store.ByGuard && blocked.Outlives(b.Fence, n.Name)
+	return b.Open && b.Kind == store.ByGuard && slices.ContainsFunc(n.Rows, func(r queue.Row) bool {
+		return (r.Position == b.Position || b.Position == 0) && !r.Until.After(n.Now)
+	})
 }
 
 // End runs the End of a [store.BlockerSession].

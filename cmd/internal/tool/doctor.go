@@ -139,7 +139,7 @@ func (t *tool) examineServer(ctx context.Context, db *sql.DB, probe string) (fin
 		return nil, err
 	}
 	err = site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
-		_, err := d.Delete(ctx, conn, []store.Row{{Name: probe}}) // there is no such row
+		_, err := d.Expire(ctx, conn, []string{probe}, 0) // there is no such row
 		return err
 	})
 	if err != nil {

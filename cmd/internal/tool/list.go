@@ -108,7 +108,7 @@ func list(ctx context.Context, v view, prefix string, w io.Writer, asJSON bool) 
 		e := entry{Waiters: waitersOf(n), Blocked: n.Blocked}
 		if n.Blocked && explained < explainedNames {
 			explained++
-			looked, err := v.Look(ctx, n.Name.Name)
+			looked, err := v.Look(ctx, n.Name)
 			if err != nil {
 				return err
 			}
@@ -116,7 +116,7 @@ func list(ctx context.Context, v view, prefix string, w io.Writer, asJSON bool) 
 		}
 		holders := holdersOf(n)
 		if len(holders) == 0 {
-			holders = []holder{{Name: n.Name.Name, Mode: "none"}}
+			holders = []holder{{Name: n.Name, Mode: "none"}}
 		}
 		for _, e.holder = range holders {
 			if err := out.add(e); err != nil {

@@ -85,7 +85,7 @@ func refuseInUse(ctx context.Context, site survey.Site) error {
 		if len(n.Holders) == 0 && !n.Blocked {
 			return nil
 		}
-		return inUse(strconv.Quote(n.Name.Name))
+		return inUse(strconv.Quote(n.Name))
 	})
 	if err != nil && !errors.Is(err, sqllock.ErrNotMigrated) {
 		return err

@@ -15,7 +15,6 @@ import (
 
 	"github.com/locks/locks/cmd/internal/cli"
 	"github.com/locks/locks/cmd/internal/survey"
-	"github.com/locks/locks/internal/census"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock"
 )
@@ -146,8 +145,8 @@ func (r *revocation) run(ctx context.Context, force bool, wait waitFlag) (err er
 
 // remains reports whether a holder is one of those that were revoked. A later
 // one shows that the name has been free.
-func (r *revocation) remains(h census.Holder) bool {
-	return slices.ContainsFunc(r.before.Holders, func(old census.Holder) bool { return old.Token == h.Token })
+func (r *revocation) remains(h sqllock.Info) bool {
+	return slices.ContainsFunc(r.before.Holders, func(old sqllock.Info) bool { return old.Token == h.Token })
 }
 
 // obstacle says why the name is not yet free, or is nil.
@@ -191,5 +190,5 @@ func inTheWay(n survey.Name, counts func(session) bool) error {
 	if len(lines) == 0 {
 		return nil
 	}
-	return fmt.Errorf("%q is still blocked by %s", n.Name.Name, strings.Join(lines, "\nand by "))
+	return fmt.Errorf("%q is still blocked by %s", n.Name, strings.Join(lines, "\nand by "))
 }

@@ -55,7 +55,7 @@ type detail struct {
 }
 
 func detailOf(n survey.Name) detail {
-	d := detail{n.Name.Name, "free", holdersOf(n), waitersOf(n), sessionsOf(n), n.LastTick.UTC()}
+	d := detail{n.Name, "free", holdersOf(n), waitersOf(n), sessionsOf(n), n.LastTick.UTC()}
 	switch {
 	case n.Blocked:
 		d.State = "blocked"

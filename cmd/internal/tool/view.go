@@ -10,7 +10,6 @@ import (
 	"github.com/locks/locks/cmd/internal/cli"
 	"github.com/locks/locks/cmd/internal/connect"
 	"github.com/locks/locks/cmd/internal/survey"
-	"github.com/locks/locks/internal/census"
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/memlock"
 )
@@ -85,15 +84,15 @@ func (v listed) Walk(ctx context.Context, prefix string, visit func(survey.Name)
 
 // firstName gathers the holders of the first name in a list, and returns the rest.
 func firstName(infos []sqllock.Info) (n survey.Name, rest []sqllock.Info) {
-	n.Name = census.Name{Name: infos[0].Name, Now: infos[0].ListedAt, Waiters: infos[0].Waiters}
-	for len(infos) > 0 && infos[0].Name == n.Name.Name {
-		n.Holders, infos = append(n.Holders, census.Holder{Info: infos[0]}), infos[1:]
+	n.Name, n.Now, n.Waiters = infos[0].Name, infos[0].ListedAt, infos[0].Waiters
+	for len(infos) > 0 && infos[0].Name == n.Name {
+		n.Holders, infos = append(n.Holders, infos[0]), infos[1:]
 	}
 	return n, infos
 }
 
 func (v listed) Read(ctx context.Context, name string) (n survey.Name, err error) {
-	n.Name.Name = name
+	n.Name = name
 	infos, err := v.locker.Holders(ctx, name)
 	if len(infos) > 0 {
 		n, _ = firstName(infos)

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 
 	"github.com/locks/locks/dialect/internal/stmt"
-	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
@@ -48,9 +47,7 @@ type View struct {
 // verdict is a Reading with the judgments that every call needs.
 type verdict struct {
 	*Reading
-	flaws   map[string]error
-	format2 bool
-	sees2   bool
+	flaws map[string]error
 }
 
 // Init gives v its rules and its first reading.
@@ -63,20 +60,13 @@ func (v *View) Init(rules *Rules, r *Reading) {
 func (v *View) Update(r *Reading) {
 	next := &verdict{Reading: r, flaws: map[string]error{}}
 	for _, s := range shapes {
-		if t := r.tables[s.table]; t != nil {
+		if t := r.tables[s.table]; t != nil && !t.outdated() {
 			if text, detail := v.rules.flaw(s, t); text != "" {
 				fill := strings.NewReplacer("{table}", r.Quoted+"."+s.table, "{detail}", detail)
 				next.flaws[s.table] = stmt.Refuse("%s", fill.Replace("table {table} "+text))
 			}
 		}
 	}
-	allows := func(access string) bool {
-		return !slices.ContainsFunc([]string{waiters, holders}, func(name string) bool {
-			return r.tables[name] == nil || next.flaws[name] != nil || slices.Contains(r.tables[name].denied, access)
-		})
-	}
-	next.sees2 = allows("read")
-	next.format2 = next.sees2 && allows("write")
 	v.latest.Store(next)
 }
 
@@ -110,12 +100,6 @@ func (v *View) HasTrait(trait string) bool {
 // Replica returns Reading.Replica.
 func (v *View) Replica() bool { return v.latest.Load().Replica }
 
-// Format2 implements store.Catalog.
-func (v *View) Format2() bool { return v.latest.Load().format2 }
-
-// SeesFormat2 implements store.Catalog.
-func (v *View) SeesFormat2() bool { return v.latest.Load().sees2 }
-
 // Check implements store.Catalog.
 func (v *View) Check(s store.Strategy) error {
 	r := v.latest.Load()
@@ -125,7 +109,7 @@ func (v *View) Check(s store.Strategy) error {
 	case r.Replica:
 		return fmt.Errorf("%w, where read_only and innodb_read_only are off", stmt.ErrReplica)
 	case s == store.LockTable:
-		return cmp.Or(r.TableRefusal, v.require(r, v.rules.LockTable...), r.flaws[waiters], r.flaws[holders])
+		return cmp.Or(r.TableRefusal, v.require(r, v.rules.LockTable...))
 	case s == store.RowLocks:
 		return cmp.Or(r.TableRefusal, v.require(r, rows))
 	case r.Schema != "":
@@ -144,13 +128,6 @@ func (v *View) Unsound() error {
 	return err
 }
 
-// Format2Finding is the doctor's line on Format2.
-func (v *View) Format2Finding() doctor.Finding {
-	return stmt.Judge("queue", v.Format2(), "each waiter and each reader has a row of its own", doctor.Warn,
-		"this user cannot use "+waiters+" and "+holders+", so a busy name is slow and favours near clients; "+
-			`run "sqllock migrate up", and grant SELECT, INSERT and UPDATE on both`)
-}
-
 // require fails unless the schema and the tables are there, and sound.
 func (v *View) require(r *verdict, tables ...string) error {
 	switch {
@@ -160,8 +137,11 @@ func (v *View) require(r *verdict, tables ...string) error {
 		return fmt.Errorf("schema %q does not exist%s; create it, and then %w", r.Schema, v.rules.Unseen, driver.ErrNotMigrated)
 	}
 	for _, table := range tables {
-		if r.tables[table] == nil {
+		switch t := r.tables[table]; {
+		case t == nil:
 			return fmt.Errorf("table %s is missing from schema %q%s; %w", table, r.Schema, v.rules.Unseen, driver.ErrNotMigrated)
+		case t.outdated():
+			return fmt.Errorf("table %s in schema %q is that of an earlier version; %w", table, r.Schema, driver.ErrNotMigrated)
 		}
 		if err := r.flaws[table]; err != nil {
 			return err

@@ -30,8 +30,8 @@ type Rules struct {
 
 // The values of Rules.LockTable.
 var (
-	WithGuards    = []string{locks, guards}
-	WithoutGuards = []string{locks}
+	OnServer = []string{locks, heartbeats, ticks, endings, rows}
+	InFile   = []string{locks, heartbeats, ticks, endings}
 )
 
 // Type is the types that can keep a class.
@@ -98,6 +98,9 @@ func parse(text string) (map[string]*table, error) {
 	maps.DeleteFunc(tables, func(_ string, t *table) bool { return len(t.columns) == 0 })
 	return tables, nil
 }
+
+// outdated reports whether t is a lock table that has yet to be migrated.
+func (t *table) outdated() bool { return t.columns["holder"] != "" && t.columns["position"] == "" }
 
 // flaw returns the first way in which t is not of its shape, with the repair.
 // The text says {table} for the table, and detail belongs where it says {detail}.

@@ -2,15 +2,15 @@ package catalog
 
 // The tables of sqllock.
 const (
-	locks   = "sqllock_locks"
-	guards  = "sqllock_guards"
-	rows    = "sqllock_rows"
-	waiters = "sqllock_waiters"
-	holders = "sqllock_holders"
+	locks      = "sqllock_locks"
+	heartbeats = "sqllock_heartbeats"
+	ticks      = "sqllock_ticks"
+	endings    = "sqllock_endings"
+	rows       = "sqllock_rows"
 )
 
 // Names lists the tables for an IN of SQL.
-const Names = "('" + locks + "','" + guards + "','" + rows + "','" + waiters + "','" + holders + "')"
+const Names = "('" + locks + "','" + heartbeats + "','" + ticks + "','" + endings + "','" + rows + "')"
 
 // Class is what a column must be able to keep.
 type Class int
@@ -39,14 +39,12 @@ type shape struct {
 }
 
 var shapes = []shape{
-	{table: locks, key: []string{"name"}, columns: []column{
-		{"name", Name}, {"holder", ID}, {"owner", Anything}, {"token", Number}, {"acquired_at", Time},
-		{"expires_at", Time}, {"version", Number}, {"last_tick", Time}, {"state", Anything},
+	{table: locks, key: []string{"name", "position"}, columns: []column{
+		{"name", Name}, {"position", Number}, {"id", ID}, {"owner", Anything}, {"mode", Anything}, {"token", Number}, {"state", Anything},
+		{"ended", Anything}, {"since", Time}, {"expires_at", Time}, {"heartbeat", Number}, {"lease", Anything}, {"under", Anything},
 	}},
-	{table: guards, key: []string{"name", "place"}, columns: []column{{"name", Name}, {"place", Anything}, {"holder", ID}, {"written_at", Time}}},
+	{table: heartbeats, key: []string{"id"}, columns: []column{{"id", Number}, {"beat_at", Time}, {"expires_at", Time}}},
+	{table: ticks, key: []string{"name"}, columns: []column{{"name", Name}, {"tick", Time}}},
+	{table: endings, key: []string{"name", "token"}, columns: []column{{"name", Name}, {"token", Number}, {"ended_at", Time}, {"report", Number}}},
 	{table: rows, key: []string{"name"}, fleeting: true, columns: []column{{"name", Name}, {"used_at", Anything}}},
-	{table: waiters, key: []string{"name", "seat"}, fleeting: true, columns: []column{{"name", Name}, {"seat", Number}, {"id", ID}, {"expires_at", Time}}},
-	{table: holders, key: []string{"name", "seat"}, columns: []column{
-		{"name", Name}, {"seat", Number}, {"id", ID}, {"group_id", ID}, {"token", Number}, {"expires_at", Time},
-	}},
 }

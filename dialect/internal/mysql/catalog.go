@@ -28,7 +28,7 @@ var rules = &catalog.Rules{
 	},
 	KeyName:   "PRIMARY", // the statements force it
 	AddKey:    "run ALTER TABLE {table} ADD PRIMARY KEY ({detail}), in place of any other",
-	LockTable: catalog.WithGuards,
+	LockTable: catalog.OnServer,
 	Unseen:    ", or hidden from this user (if so; grant SELECT, INSERT and UPDATE on the sqllock_* tables)",
 }
 

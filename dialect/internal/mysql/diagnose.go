@@ -27,7 +27,6 @@ func (m *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Findin
 			"binlog_format is STATEMENT, so a replica can come to another holder than the primary; set it to ROW"),
 		stmt.Judge("open guards", bounded, "bounded by an idle timeout", doctor.Warn,
 			"a process that freezes after Guard keeps others out for wait_timeout, "+s["wait_timeout"]+" s; lower it"),
-		m.Format2Finding(),
 	}, nil
 }
 

@@ -1,7 +1,6 @@
 package mysql
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -15,7 +14,7 @@ import (
 
 var _ store.Inspector = (*Dialect)(nil)
 
-const locksTable, guardsTable, rowsTable = "sqllock_locks", "sqllock_guards", "sqllock_rows"
+const locksTable, rowsTable = "sqllock_locks", "sqllock_rows"
 
 // probedRows is how many rows one statement locks. It keeps that statement short.
 const probedRows = 100
@@ -23,68 +22,57 @@ const probedRows = 100
 // anyNumber is a LIMIT that only overrides the session's sql_select_limit.
 const anyNumber = " LIMIT 1000000000"
 
-func (m *Dialect) OpenGuards(ctx context.Context, conn *sql.Conn, from, to string) (open []store.OpenGuard, next string, err error) {
-	err = m.queryRow(ctx, conn, fmt.Sprintf("SELECT name FROM {schema}.sqllock_guards WHERE name > %s AND name < %s ORDER BY name LIMIT 1 OFFSET %d",
-		mysqlText(from), mysqlText(to), stmt.InspectedNames)).Scan(&next)
-	if err != nil && !errors.Is(err, sql.ErrNoRows) {
-		return nil, "", err
-	}
-	open, err = m.lockedRows(ctx, conn, guardsTable, fmt.Sprintf(`SELECT g.name, g.place, g.holder FROM {schema}.sqllock_guards g
-		LEFT JOIN {schema}.sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = g.name
-		WHERE g.name >= %s AND g.name < %s AND (g.place > 0 OR l.name IS NULL OR l.expires_at <= UTC_TIMESTAMP(6))`,
-		mysqlText(from), mysqlText(cmp.Or(next, to))))
-	return open, next, err
+func (m *Dialect) OpenGuards(ctx context.Context, conn *sql.Conn, requests []store.OpenGuard) ([]store.OpenGuard, error) {
+	return m.locked(ctx, conn, locksTable, requests)
 }
 
-// lockedRows returns the locked ones among the rows of a table that a query of
-// name, place and holder finds. It tries only rows that exist, so it locks no gap.
-func (m *Dialect) lockedRows(ctx context.Context, conn *sql.Conn, table, query string) (rows []store.OpenGuard, err error) {
-	err = m.each(ctx, conn, onPrimary(query+anyNumber), func(row driver.Row) error {
-		var g store.OpenGuard
-		err := row.Scan(&g.Name, &g.Place, &g.Holder)
-		rows = append(rows, g)
-		return err
-	})
+// lockedRows returns the locked ones among the rows of a table that a query of name and position finds.
+func (m *Dialect) lockedRows(ctx context.Context, conn *sql.Conn, table, query string) ([]store.OpenGuard, error) {
+	rows, err := m.keys(ctx, conn, query+anyNumber)
 	if err != nil {
 		return nil, err
 	}
+	return m.locked(ctx, conn, table, rows)
+}
+
+func (m *Dialect) keys(ctx context.Context, conn *sql.Conn, query string) (rows []store.OpenGuard, err error) {
+	err = m.each(ctx, conn, onPrimary(query), func(row driver.Row) error {
+		var g store.OpenGuard
+		err := row.Scan(&g.Name, &g.Position)
+		rows = append(rows, g)
+		return err
+	})
+	return rows, err
+}
+
+// byKey is the SQL after FROM that finds rows through the index that their holders lock.
+func byKey(table string, rows []store.OpenGuard) string {
+	if table == rowsTable {
+		return "{schema}.sqllock_rows FORCE INDEX (PRIMARY) WHERE name IN (" + list(rows, func(g store.OpenGuard) string { return mysqlText(g.Name) }) + ")"
+	}
+	return "{schema}.sqllock_locks FORCE INDEX (guard) WHERE position IN (" + list(rows, func(g store.OpenGuard) string { return mysqlNumber(g.Position) }) + ")"
+}
+
+// locked returns the rows that a plain read finds and a locking one skips.
+func (m *Dialect) locked(ctx context.Context, conn *sql.Conn, table string, rows []store.OpenGuard) ([]store.OpenGuard, error) {
+	read := "SELECT name, position FROM "
+	if table == rowsTable {
+		read = "SELECT name, 0 FROM "
+	}
 	return stmt.StayLocked(ctx, rows, func(rows []store.OpenGuard) (locked []store.OpenGuard, err error) {
 		for chunk := range slices.Chunk(rows, probedRows) {
-			// A row that the reaper has deleted meanwhile is not a locked one.
-			skipped, err := m.partition(ctx, conn, table, chunk, " FOR UPDATE SKIP LOCKED", false)
-			if err == nil && len(skipped) > 0 {
-				skipped, err = m.partition(ctx, conn, table, skipped, "", true)
-			}
+			free, err := m.keys(ctx, conn, read+byKey(table, chunk)+anyNumber+" FOR UPDATE SKIP LOCKED")
 			if err != nil {
 				return nil, err
 			}
-			locked = append(locked, skipped...)
+			there, err := m.keys(ctx, conn, read+byKey(table, chunk)+anyNumber)
+			if err != nil {
+				return nil, err
+			}
+			locked = append(locked, slices.DeleteFunc(there, func(g store.OpenGuard) bool { return slices.Contains(free, g) || !slices.Contains(chunk, g) })...)
 		}
 		return locked, nil
 	})
-}
-
-// partition returns the rows that a read finds, or those that it does not.
-func (m *Dialect) partition(ctx context.Context, conn *sql.Conn, table string, rows []store.OpenGuard, locking string, found bool) ([]store.OpenGuard, error) {
-	key := "t.name = c.name"
-	if table == guardsTable {
-		key += " AND t.place = c.place"
-	}
-	values := mysqlValues(rows, []string{"name", "place"}, func(g store.OpenGuard) []string {
-		return []string{mysqlText(g.Name), mysqlNumber(int64(g.Place))}
-	})
-	seen := map[store.OpenGuard]bool{}
-	err := m.each(ctx, conn, onPrimary("SELECT t.name, c.place FROM "+values+" c STRAIGHT_JOIN {schema}."+table+" t FORCE INDEX (PRIMARY) ON "+key+anyNumber+locking),
-		func(row driver.Row) error {
-			var g store.OpenGuard
-			err := row.Scan(&g.Name, &g.Place)
-			seen[g] = true
-			return err
-		})
-	return slices.DeleteFunc(slices.Clone(rows), func(g store.OpenGuard) bool {
-		g.Holder = ""
-		return seen[g] != found
-	}), err
 }
 
 func (m *Dialect) Blockers(ctx context.Context, db *sql.DB, conn *sql.Conn, name string, schemaGiven bool) (blockers []store.Blocker, err error) {
@@ -92,7 +80,7 @@ func (m *Dialect) Blockers(ctx context.Context, db *sql.DB, conn *sql.Conn, name
 		kind           store.BlockerKind
 		table, columns string
 	}{
-		{store.ByGuard, guardsTable, "place, holder"}, {store.ByGuard, locksTable, "0, ''"}, {store.ByRowLock, rowsTable, "0, ''"},
+		{store.ByGuard, locksTable, "position"}, {store.ByRowLock, rowsTable, "0"},
 	} {
 		rows, err := m.lockedRows(ctx, conn, t.table, fmt.Sprintf("SELECT name, %s FROM {schema}.%s WHERE name = %s", t.columns, t.table, mysqlText(name)))
 		if err == nil && len(rows) == 0 && t.table == rowsTable {
@@ -104,14 +92,11 @@ func (m *Dialect) Blockers(ctx context.Context, db *sql.DB, conn *sql.Conn, name
 			return nil, err
 		}
 		for _, row := range rows {
-			b := store.Blocker{Kind: t.kind, Fence: row.Fence, Open: true}
+			b := store.Blocker{Kind: t.kind, Position: row.Position, Open: true}
 			if err := m.findLockers(ctx, db, conn, &b, t.table, row); err != nil {
 				return nil, err
 			}
-			// The row of a busy name is locked nearly always, by one statement after another.
-			if t.table != locksTable || slices.ContainsFunc(b.Sessions, func(s store.BlockerSession) bool { return s.Age > 0 }) {
-				blockers = append(blockers, b)
-			}
+			blockers = append(blockers, b)
 		}
 	}
 
@@ -151,7 +136,7 @@ func (m *Dialect) HeldRow(ctx context.Context, conn *sql.Conn, from string) (hel
 	} else if !errors.Is(err, sql.ErrNoRows) {
 		return held, "", err
 	}
-	locked, err := m.lockedRows(ctx, conn, rowsTable, "SELECT name, 0, '' "+page)
+	locked, err := m.lockedRows(ctx, conn, rowsTable, "SELECT name, 0 "+page)
 	if len(locked) > 0 {
 		return store.HeldRow{Found: true, Name: locked[0].Name}, "", nil
 	}
@@ -164,9 +149,8 @@ func denied(err error) bool {
 	return n == 1044 || n == 1142 || n == 1143 || n == 1227
 }
 
-// ResetTick changes the version, so that no swap writes the old tick back.
 func (m *Dialect) ResetTick(ctx context.Context, conn *sql.Conn, name string) error {
-	return m.execAll(ctx, conn, "UPDATE {schema}.sqllock_locks l SET l.last_tick = NULL, l.version = "+keepMark(store.NewVersion())+" WHERE l.name = "+mysqlText(name))
+	return m.execAll(ctx, conn, "DELETE FROM {schema}.sqllock_ticks WHERE name = "+mysqlText(name))
 }
 
 func (m *Dialect) Size(ctx context.Context, conn *sql.Conn) (rows, bytes int64, err error) {

@@ -39,15 +39,15 @@ func (m *Dialect) findLockers(ctx context.Context, db *sql.DB, conn *sql.Conn, b
 // lockersByView reads MySQL's list of every lock, which gives a binary key in hex.
 func (m *Dialect) lockersByView(ctx context.Context, conn *sql.Conn, b *store.Blocker, table string, row store.OpenGuard) error {
 	key := fmt.Sprintf("0x%X", row.Name)
-	if table == guardsTable {
-		key += fmt.Sprint(", ", row.Place)
+	if table == locksTable {
+		key = fmt.Sprint(row.Position, ", %")
 	}
 	return m.each(ctx, conn, onPrimary(fmt.Sprintf(`
 		SELECT COALESCE(t.PROCESSLIST_ID, x.trx_mysql_thread_id) AS id, MIN(l.LOCK_STATUS = 'WAITING') AS waiting
 		FROM performance_schema.data_locks l
 		LEFT JOIN performance_schema.threads t ON t.THREAD_ID = l.THREAD_ID
 		LEFT JOIN information_schema.INNODB_TRX x ON x.trx_id = l.ENGINE_TRANSACTION_ID
-		WHERE CAST(l.OBJECT_SCHEMA AS BINARY) = %s AND l.OBJECT_NAME = '%s' AND l.LOCK_DATA = '%s' AND l.LOCK_MODE NOT LIKE '%%,GAP%%'
+		WHERE CAST(l.OBJECT_SCHEMA AS BINARY) = %s AND l.OBJECT_NAME = '%s' AND l.LOCK_DATA LIKE '%s' AND l.LOCK_MODE NOT LIKE '%%,GAP%%'
 		GROUP BY id HAVING id > 0 ORDER BY waiting, id`+anyNumber, mysqlText(m.SchemaName()), table, key)),
 		func(row driver.Row) error {
 			var s store.BlockerSession
@@ -69,17 +69,13 @@ func (m *Dialect) lockersByWaiting(ctx context.Context, db *sql.DB, conn *sql.Co
 	if err := m.queryRow(ctx, waiter, onPrimary("SELECT CONNECTION_ID() LIMIT 1")).Scan(&id); err != nil {
 		return err
 	}
-	key := "name = " + mysqlText(row.Name)
-	if table == guardsTable {
-		key += fmt.Sprint(" AND place = ", row.Place)
-	}
 	// The views are a cache that is renewed only after 100 ms without a reader,
 	// so one look may miss the wait.
 	for range 10 {
 		var waiting sync.WaitGroup
 		var waitErr error
 		waiting.Go(func() {
-			waitErr = m.execAll(ctx, waiter, "SET STATEMENT max_statement_time = 0.33 FOR SELECT 1 FROM {schema}."+table+" WHERE "+key+" FOR UPDATE")
+			waitErr = m.execAll(ctx, waiter, "SET STATEMENT max_statement_time = 0.33 FOR SELECT 1 FROM "+byKey(table, []store.OpenGuard{row})+" FOR UPDATE")
 		})
 		stmt.Pause(ctx, 110*time.Millisecond)
 		err := m.blockersOf(ctx, conn, b, id)

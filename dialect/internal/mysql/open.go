@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/locks/locks/dialect/internal/stmt"
@@ -27,8 +26,7 @@ func Open(ctx context.Context, q stmt.Querier, version, schema string) (*Dialect
 	}
 	m.Init(rules, &r.Reading)
 	m.rollsBack, m.chains = r.rollsBack, r.chains
-	m.expectNew.Store(true) // the wrong guess that costs less
-	m.compound = m.mariadb && !slices.Contains(r.modes, "ORACLE")
+	m.Caller, m.Querier = m, m
 	return m, nil
 }
 

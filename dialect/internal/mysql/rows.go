@@ -104,6 +104,12 @@ func (m *Dialect) DeleteUnusedRows(ctx context.Context, conn *sql.Conn, after st
 	if err != nil || len(unused) == 0 {
 		return 0, last, err
 	}
-	deleted, err = m.deleteUnlocked(ctx, conn, "{schema}.sqllock_rows", "name IN ("+list(unused, mysqlText)+") AND "+old, "name")
+	statement := fmt.Sprintf(`DELETE {schema}.sqllock_rows FROM (
+		SELECT name FROM {schema}.sqllock_rows FORCE INDEX (PRIMARY) WHERE @@autocommit AND name IN (%s) AND %s LIMIT 10000 FOR UPDATE SKIP LOCKED
+	) c STRAIGHT_JOIN {schema}.sqllock_rows FORCE INDEX (PRIMARY) ON {schema}.sqllock_rows.name = c.name`, list(unused, mysqlText), old)
+	if m.mariadb { // which takes a join on the key for a write without one
+		statement = "SET STATEMENT innodb_lock_wait_timeout = 1, sql_safe_updates = 0 FOR " + statement
+	}
+	deleted, err = stmt.Affected(conn.ExecContext(ctx, m.Qualify(statement)))
 	return deleted, last, err
 }

@@ -27,7 +27,7 @@ var rules = &catalog.Rules{
 		"subscription":   "is a copy that the subscription {detail} fills, and its locks exclude nobody on the publisher; connect to the publisher, or disable the subscription",
 	},
 	AddKey:    "run ALTER TABLE {table} ADD PRIMARY KEY ({detail}), in place of any other or deferrable one",
-	LockTable: catalog.WithGuards,
+	LockTable: catalog.OnServer,
 }
 
 // readCatalog describes the schema $1.

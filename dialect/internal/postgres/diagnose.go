@@ -40,6 +40,5 @@ func (p *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Findin
 			"a process that freezes after Guard keeps others out; set idle_in_transaction_session_timeout"),
 		stmt.Judge("search path", onPath <= 1, "it leads to no second lock table", doctor.Warn,
 			"the search path has several schemas with a lock table, which share no lock; give every client the same schema, or drop the spare tables"),
-		p.Format2Finding(),
 	}, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/locks/locks/dialect/internal/catalog"
+	"github.com/locks/locks/dialect/internal/steps"
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/internal/sqlconn"
 	"github.com/locks/locks/sqllock/driver"
@@ -22,6 +23,8 @@ import (
 // session, unless it has seen that the session is its own.
 type Dialect struct {
 	catalog.View
+	steps.Routines
+	steps.Reader
 	version int  // server_version_num
 	pgx     bool // the SQL driver is pgx, perhaps wrapped
 	direct  bool // pgx's connection is within reach, and is a session of the server

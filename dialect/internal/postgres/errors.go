@@ -34,6 +34,7 @@ var troubles = map[string]stmt.Trouble{
 	"42501": stmt.Denied,
 	"42P01": stmt.MissingTable,
 	"3F000": stmt.MissingTable, // its schema
+	"42883": stmt.MissingTable, // or a routine
 }
 
 // Classify reports whether err came from Postgres, and its kind.

@@ -32,40 +32,26 @@ WHERE CASE WHEN age(x.xid) BETWEEN 1 AND 1000000000
 // hereOnly keeps to the rows l of pg_locks that are in this database.
 const hereOnly = "l.database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 
-// OpenGuards reads no table while no transaction has locked a row of either.
-func (p *Dialect) OpenGuards(ctx context.Context, conn *sql.Conn, from, to string) (open []store.OpenGuard, next string, err error) {
-	var inUse bool
-	err = p.queryRow(ctx, conn, `
-		SELECT EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
-			WHERE `+hereOnly+` AND c.relname IN ('sqllock_locks', 'sqllock_guards') AND l.mode IN ('RowShareLock', 'RowExclusiveLock')),
-		coalesce((SELECT name FROM {schema}.sqllock_locks WHERE name > $1::text AND name < $2::text ORDER BY name OFFSET $3::bigint LIMIT 1), '')`,
-		from, to, int64(stmt.InspectedNames)).Scan(&inUse, &next)
-	if err != nil || !inUse {
-		return nil, "", err
-	}
-	open, err = p.guards(ctx, conn, "t.name >= $1::text AND t.name < $2::text", "t.expires_at <= statement_timestamp()", from, cmp.Or(next, to))
-	return open, next, err
+func (p *Dialect) OpenGuards(ctx context.Context, conn *sql.Conn, requests []store.OpenGuard) ([]store.OpenGuard, error) {
+	names := slices.Compact(stmt.Column(requests, func(g store.OpenGuard) string { return g.Name }))
+	open, err := p.guards(ctx, conn, names)
+	return slices.DeleteFunc(open, func(g store.OpenGuard) bool { return !slices.Contains(requests, g) }), err
 }
 
-// guards returns the open guards of the names that meet a condition. Place 0
-// must meet a second one.
-func (p *Dialect) guards(ctx context.Context, conn *sql.Conn, names, placeZero string, args ...any) (open []store.OpenGuard, err error) {
+// guards returns the open guards of some names.
+func (p *Dialect) guards(ctx context.Context, conn *sql.Conn, names []string) (open []store.OpenGuard, err error) {
 	err = p.each(ctx, conn, func(row driver.Row) error {
 		var g store.OpenGuard
-		err := row.Scan(&g.Name, &g.Place, &g.Holder)
+		err := row.Scan(&g.Name, &g.Position)
 		open = append(open, g)
 		return err
-	}, `
-		SELECT name, 0, coalesce(holder, '') FROM {schema}.sqllock_locks t
-		WHERE `+names+` AND `+placeZero+` AND t.xmax::text <> '0' AND EXISTS (`+openLockers+`)
-		UNION ALL
-		SELECT name, place, holder FROM {schema}.sqllock_guards t WHERE `+names+` AND t.xmax::text <> '0' AND EXISTS (`+openLockers+`)`, args...)
+	}, `SELECT name, position FROM {schema}.sqllock_locks t WHERE name = ANY ($1::text[]) AND t.xmax::text <> '0' AND EXISTS (`+openLockers+`)`, names)
 	if err != nil {
 		return nil, err
 	}
 	return stmt.StayLocked(ctx, open, func(guards []store.OpenGuard) (locked []store.OpenGuard, err error) {
 		for _, g := range guards {
-			if is, err := p.isLocked(ctx, conn, guardedRow(g.Place), g.Name); err != nil {
+			if is, err := p.isLocked(ctx, conn, guardedRow(g.Position), g.Name); err != nil {
 				return nil, err
 			} else if is {
 				locked = append(locked, g)
@@ -80,11 +66,8 @@ type namedRow string
 
 const rowLockRow namedRow = "{schema}.sqllock_rows t WHERE t.name = $1::text"
 
-func guardedRow(place int) namedRow {
-	if place == 0 {
-		return "{schema}.sqllock_locks t WHERE t.name = $1::text"
-	}
-	return namedRow(fmt.Sprintf("{schema}.sqllock_guards t WHERE t.name = $1::text AND t.place = %d", place))
+func guardedRow(position int64) namedRow {
+	return namedRow(fmt.Sprintf("{schema}.sqllock_locks t WHERE t.name = $1::text AND t.position = %d", position))
 }
 
 // isLocked tries only a row that seems to be locked, so it is in nobody's way.
@@ -102,13 +85,13 @@ func (p *Dialect) isLocked(ctx context.Context, conn *sql.Conn, row namedRow, na
 }
 
 func (p *Dialect) Blockers(ctx context.Context, db *sql.DB, conn *sql.Conn, name string, schemaGiven bool) (blockers []store.Blocker, err error) {
-	guards, err := p.guards(ctx, conn, "t.name = $1::text", "true", name)
+	guards, err := p.guards(ctx, conn, []string{name})
 	if err != nil && sqlState(err) != "42P01" { // advisory locks need no tables
 		return nil, err
 	}
 	for _, g := range guards {
-		b := store.Blocker{Kind: store.ByGuard, Fence: g.Fence, Open: true}
-		if err := p.findLockers(ctx, conn, &b, guardedRow(g.Place), name); err != nil {
+		b := store.Blocker{Kind: store.ByGuard, Position: g.Position, Open: true}
+		if err := p.findLockers(ctx, conn, &b, guardedRow(g.Position), name); err != nil {
 			return nil, err
 		}
 		blockers = append(blockers, b)
@@ -237,9 +220,8 @@ func (p *Dialect) HeldRow(ctx context.Context, conn *sql.Conn, _ string) (held s
 	return held, "", err
 }
 
-// ResetTick changes the version, so that no swap writes the old tick back.
 func (p *Dialect) ResetTick(ctx context.Context, conn *sql.Conn, name string) error {
-	return stmt.ExecAll(ctx, conn, p.script("UPDATE {schema}.sqllock_locks SET last_tick = NULL, version = $2 WHERE name = $1", name, store.NewVersion()))
+	return stmt.ExecAll(ctx, conn, p.script("DELETE FROM {schema}.sqllock_ticks WHERE name = $1", name))
 }
 
 func (p *Dialect) Size(ctx context.Context, conn *sql.Conn) (rows, bytes int64, err error) {

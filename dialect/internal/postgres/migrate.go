@@ -13,7 +13,7 @@ import (
 func (p *Dialect) LockSchema(ctx context.Context, conn *sql.Conn) error {
 	return stmt.ExecAll(ctx, conn, `BEGIN ISOLATION LEVEL READ COMMITTED;
 		SET LOCAL idle_in_transaction_session_timeout = '30s';
-		SELECT pg_advisory_xact_lock(1936813164, 1)`, p.Qualify(stmt.CreateVersionTable))
+		SELECT pg_advisory_xact_lock(1936813164, 1)`, p.Qualify("SET LOCAL search_path = {schema}"), p.Qualify(stmt.CreateVersionTable))
 }
 
 func (p *Dialect) UnlockSchema(ctx context.Context, conn *sql.Conn) error {

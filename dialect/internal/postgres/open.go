@@ -51,6 +51,7 @@ func Open(ctx context.Context, q stmt.Querier, version string, isPgx bool, schem
 		return nil, stmt.Refuse("Postgres %d is too old; use 12 or later", major)
 	}
 	p := unopened(isPgx)
+	p.Caller, p.Querier = p, p
 	r, err := p.read(ctx, q, schema)
 	if err != nil {
 		return nil, err

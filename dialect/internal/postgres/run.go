@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"regexp"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -36,32 +34,6 @@ func (p *Dialect) each(ctx context.Context, conn *sql.Conn, visit func(driver.Ro
 		batch.Queue(p.text(query), args...).Query(func(rows pgx.Rows) error { return visitRows(rows, visit) })
 		return c.SendBatch(ctx, &batch).Close()
 	}))
-}
-
-// batched is a statement that unnests the columns of a batch, and the same one on
-// the plain values of a batch of one, which costs the server less.
-type batched struct{ many, one string }
-
-var unnest = regexp.MustCompile(`unnest\([^)]*\)`)
-
-func forBatches(statement string) batched {
-	return batched{statement, unnest.ReplaceAllStringFunc(statement, strings.NewReplacer("unnest(", "(SELECT ", "[]", "").Replace)}
-}
-
-// eachOfBatch is each for a batch of the given size. The slices among args are its columns.
-func (p *Dialect) eachOfBatch(ctx context.Context, conn *sql.Conn, visit func(driver.Row) error, s batched, size int, args ...any) error {
-	if size != 1 {
-		return p.each(ctx, conn, visit, s.many, args...)
-	}
-	for i, arg := range args {
-		switch column := arg.(type) {
-		case []string:
-			args[i] = column[0]
-		case []int64:
-			args[i] = column[0]
-		}
-	}
-	return p.each(ctx, conn, visit, s.one, args...)
 }
 
 // eachAtOnce is each in one round trip, even at the first use. The server plans it every time.

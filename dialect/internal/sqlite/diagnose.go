@@ -11,7 +11,7 @@ import (
 
 func (s *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Finding, error) {
 	var synchronous int
-	err := s.each(ctx, conn, func(row driver.Row) error { return row.Scan(&synchronous) }, "PRAGMA synchronous")
+	err := s.Query(ctx, conn, "PRAGMA synchronous", func(row driver.Row) error { return row.Scan(&synchronous) })
 	return []doctor.Finding{
 		doctor.New(doctor.OK, "version", "SQLite %s, which locks on this host only", s.version),
 		stmt.Judge("durability", synchronous >= 2, "a grant is flushed before it is returned", doctor.Warn, "a power cut can lose a tick; set synchronous to FULL"),

@@ -13,8 +13,8 @@ import (
 var _ store.Inspector = (*Dialect)(nil)
 
 // OpenGuards finds none, since a guard locks the file and not a name.
-func (*Dialect) OpenGuards(context.Context, *sql.Conn, string, string) ([]store.OpenGuard, string, error) {
-	return nil, "", nil
+func (*Dialect) OpenGuards(context.Context, *sql.Conn, []store.OpenGuard) ([]store.OpenGuard, error) {
+	return nil, nil
 }
 
 // Blockers reports the write lock of the file, if it cannot be had for a second.
@@ -26,7 +26,7 @@ func (*Dialect) Blockers(ctx context.Context, _ *sql.DB, conn *sql.Conn, _ strin
 	if _, err := conn.ExecContext(ctx, "PRAGMA busy_timeout = 1000"); err != nil {
 		return nil, err
 	}
-	_, err := conn.ExecContext(ctx, "UPDATE main.sqllock_locks SET version = version WHERE false")
+	_, err := conn.ExecContext(ctx, "UPDATE main.sqllock_locks SET state = state WHERE false")
 	_, restoreErr := conn.ExecContext(ctx, fmt.Sprint("PRAGMA busy_timeout = ", usual))
 	if kind, _ := Classify(err); kind != stmt.Conflict {
 		return nil, errors.Join(err, restoreErr)
@@ -40,9 +40,8 @@ func (*Dialect) HeldRow(context.Context, *sql.Conn, string) (store.HeldRow, stri
 	return store.HeldRow{}, "", nil
 }
 
-// ResetTick changes the version, so that no swap writes the old tick back.
 func (*Dialect) ResetTick(ctx context.Context, conn *sql.Conn, name string) error {
-	_, err := conn.ExecContext(ctx, "UPDATE main.sqllock_locks SET last_tick = NULL, version = ?2 WHERE name = ?1", name, store.NewVersion())
+	_, err := conn.ExecContext(ctx, "DELETE FROM main.sqllock_ticks WHERE name = ?1", name)
 	return err
 }
 

@@ -22,14 +22,17 @@ var rules = &catalog.Rules{
 		"kind": "is not an ordinary table, but a {detail}; stop all holders, drop it and migrate again",
 	},
 	AddKey:    "run CREATE UNIQUE INDEX sqllock_key ON sqllock_locks ({detail} COLLATE BINARY), in place of any other",
-	LockTable: catalog.WithoutGuards,
+	LockTable: catalog.InFile,
 }
 
-const readCatalog = `SELECT json_group_array(json_array('sqllock_locks', kind, item, detail)) FROM (
-	SELECT 'column' AS kind, lower(name) AS item, type AS detail FROM pragma_table_info('sqllock_locks', 'main')
-	UNION ALL SELECT 'key', i.name, iif(upper(c.coll) = 'BINARY', lower(c.name), 'another collation')
-	FROM pragma_index_list('sqllock_locks', 'main') i, pragma_index_xinfo(i.name, 'main') c WHERE i."unique" AND NOT i.partial AND c.key
-	UNION ALL SELECT 'trait', 'kind', type FROM main.sqlite_master WHERE name = 'sqllock_locks' AND type = 'view')`
+const readCatalog = `WITH own AS (SELECT name, type FROM main.sqlite_master WHERE name IN ` + catalog.Names + `)
+SELECT json_group_array(json_array(name, kind, item, detail)) FROM (
+	SELECT own.name, 'column' AS kind, lower(c.name) AS item, c.type AS detail FROM own, pragma_table_info(own.name, 'main') c
+	UNION ALL SELECT own.name, 'key', 'rowid', lower(c.name) FROM own, pragma_table_info(own.name, 'main') c
+	WHERE c.pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(own.name, 'main') WHERE origin = 'pk')
+	UNION ALL SELECT own.name, 'key', i.name, iif(upper(c.coll) = 'BINARY', lower(c.name), 'another collation')
+	FROM own, pragma_index_list(own.name, 'main') i, pragma_index_xinfo(i.name, 'main') c WHERE i."unique" AND NOT i.partial AND c.key
+	UNION ALL SELECT name, 'trait', 'kind', type FROM own WHERE type = 'view')`
 
 // Open reads the catalog of the main database. version is sqlite_version().
 func Open(ctx context.Context, q stmt.Querier, version, schema string) (*Dialect, error) {
@@ -45,6 +48,7 @@ func Open(ctx context.Context, q stmt.Querier, version, schema string) (*Dialect
 		return nil, err
 	}
 	s := &Dialect{version: version}
+	s.Querier = s
 	s.Init(rules, r)
 	return s, nil
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// InspectedNames is how many names one call of OpenGuards looks at.
+// InspectedNames is how many names one call of HeldRow looks at.
 const InspectedNames = 5000
 
 // StayLocked returns the keys that probe finds locked three times running. A

@@ -10,26 +10,24 @@ import (
 	"time"
 
 	"github.com/locks/locks/internal/doctor"
-	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// Each runs a query and calls visit for every row of its result.
+// Each runs a query and calls visit for every row of its results.
 func Each(ctx context.Context, conn *sql.Conn, query string, args []any, visit func(driver.Row) error) error {
 	rows, err := conn.QueryContext(ctx, query, args...)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = rows.Close() }()
-	for rows.Next() {
-		if err := visit(rows); err != nil {
-			return err
+	// A routine may have several results, and ends with a further packet. Close
+	// would wait for it too, but go-sql-driver/mysql stops heeding ctx there.
+	for more := true; more; more = rows.NextResultSet() {
+		for rows.Next() {
+			if err := visit(rows); err != nil {
+				return err
+			}
 		}
-	}
-	// MariaDB ends a compound statement with a further packet. Close would wait
-	// for it too, but go-sql-driver/mysql stops heeding ctx there.
-	for more := true; more; {
-		more = rows.NextResultSet()
 	}
 	return rows.Err()
 }
@@ -53,39 +51,6 @@ func Found(row driver.Row) (bool, error) {
 	return err == nil, err
 }
 
-// LockRows collects a result whose columns are the server's clock and the
-// fields of store.Row. A row with an empty name only carries the clock.
-type LockRows struct {
-	Rows []store.Row
-	Now  store.Micros
-}
-
-// Scan adds a row.
-func (c *LockRows) Scan(from driver.Row) error {
-	var r store.Row
-	err := from.Scan(&c.Now, &r.Name, &r.Version, &r.Holder, &r.Owner, &r.Token, &r.AcquiredAt, &r.ExpiresAt, &r.LastTick, &r.State)
-	if r.Name != "" {
-		c.Rows = append(c.Rows, r)
-	}
-	return err
-}
-
-// Names collects a result of one column of names.
-type Names map[string]bool
-
-// Scan adds a row.
-func (n Names) Scan(from driver.Row) error {
-	var name string
-	err := from.Scan(&name)
-	n[name] = true
-	return err
-}
-
-// Of says for each change whether its name is in n.
-func (n Names) Of(changes []store.Change) []bool {
-	return Column(changes, func(c store.Change) bool { return n[c.Row.Name] })
-}
-
 // Column returns one field of each item.
 func Column[T, V any](items []T, field func(T) V) []V {
 	values := make([]V, len(items))
@@ -93,25 +58,6 @@ func Column[T, V any](items []T, field func(T) V) []V {
 		values[i] = field(item)
 	}
 	return values
-}
-
-// noPlace stands for the place of a change that has no fence.
-const noPlace = -1
-
-// FenceOf returns the fence of a change, whose place is negative if it has none.
-func FenceOf(c store.Change) store.Fence {
-	if c.Fence == nil {
-		return store.Fence{Place: noPlace}
-	}
-	return *c.Fence
-}
-
-// OldVersion is the version that a change expects, or -1 for no row.
-func OldVersion(c store.Change) int64 {
-	if c.Insert {
-		return -1
-	}
-	return c.Old
 }
 
 // ExecAll runs statements in turn, until one fails.

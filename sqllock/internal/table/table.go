@@ -1,65 +1,75 @@
-// Package table is the lock table strategy. docs/safety.md gives the argument.
+// Package table is the client of the lock table, in which the queue is the lock:
+// a request is a row, and it holds when no row ahead of it conflicts with it.
 //
-// This file has an acquire and a release that meet nobody. contend.go and wait.go
-// have the queue, and group.go readers and permits.
-//
-// Each party writes its own row, by a statement whose condition the server
-// checks: format 2. SQLite, a database that has not been migrated, and a name
-// that release 1 is using have format 1, which the files swap.go and format1.go
-// serve by the rules of package lockstate.
+// There is a file for each step: enqueue.go, look.go with bell.go, release.go,
+// guard.go, beat.go and edit.go. acquire.go puts them together, and
+// docs/safety.md gives the argument.
 package table
 
 import (
 	"context"
 	"database/sql"
 	"errors"
-	"runtime"
-	"strconv"
-	"strings"
+	"fmt"
+	"math"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/locks/locks/dialect"
 	"github.com/locks/locks/internal/batch"
-	"github.com/locks/locks/internal/lockstate"
 	"github.com/locks/locks/internal/sqlconn"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// Table serves every Locker on one schema of one pool, so that they share its batches.
+const (
+	// patience is how long a step may take before its connection counts as dead.
+	patience = 3 * time.Second
+	// maxFailures allows for connections that died while idle.
+	maxFailures = 4
+	// conflictLimit is how long a call bears with another transaction in its way.
+	conflictLimit = time.Second
+	batchSize     = 250
+)
+
+// Table serves every Locker on one schema of one pool, so that they share its
+// batches and its heartbeat.
 type Table struct {
 	*shared
 	schema    string
+	heartbeat int64
 	dialect   atomic.Pointer[store.Dialect]
-	rechecked atomic.Int64 // when it last looked for the tables of format 2, in Unix seconds
-	work      *batch.Coalescer[*operation]
-	busy      busyNames
-	wanted    busyNames // by others in this process
 
-	mu      sync.Mutex
-	tickets map[string]*ticket // by request, from the first Acquire to the Release
-	sole    map[string]*ticket // by name: exclusive holders for whom nobody was waiting
-	heirs   map[string]*heir   // by name
+	// Names whose mutex is often taken have a lane of their own, which waits for it.
+	quiet, busy *batch.Coalescer[*enqueue]
+	releases    *batch.Coalescer[*release]
+	edits       *batch.Coalescer[*edit]
+	beats       *batch.Coalescer[*beat]
+
+	// mu guards the rest, and every request and line. No I/O runs under it.
+	mu       sync.Mutex
+	requests map[string]*request // by the Locker's id
+	waiters  map[*request]struct{}
+	lines    map[string]*line
+	turns    recentTurns
+	pulse    pulse
+	gap      gapWatch
 }
 
 // shared is what all schemas of a pool share: three connections at most.
 type shared struct {
-	db        *sql.DB
-	pool      *sqlconn.Pool
-	ringer    *ringer
-	inserting *semaphore.Weighted // see addName
-	tables    sync.Map            // schema to *Table
+	db      *sql.DB
+	pool    *sqlconn.Pool
+	tables  sync.Map    // schema to *Table
+	ringing atomic.Bool // a request has the pool's one bell
 }
 
 // For returns the table of db, which may be nil, in the schema that it finds.
 func For(db *sql.DB) *Table {
 	return sqlconn.PerDB(db, func(db *sql.DB) *shared {
-		pool := sqlconn.Share(db, dialect.Explain)
-		return &shared{db: db, pool: pool, ringer: newRinger(pool), inserting: semaphore.NewWeighted(1)}
+		return &shared{db: db, pool: sqlconn.Share(db, dialect.Explain)}
 	}).table("")
 }
 
@@ -70,184 +80,104 @@ func (s *shared) table(schema string) *Table {
 	if t, ok := s.tables.Load(schema); ok {
 		return t.(*Table)
 	}
-	t := &Table{shared: s, schema: schema, tickets: map[string]*ticket{}, sole: map[string]*ticket{}, heirs: map[string]*heir{}}
-	t.work = t.newWork()
+	t := &Table{
+		shared: s, schema: schema, heartbeat: 1 + rand.Int64N(math.MaxInt64),
+		requests: map[string]*request{}, waiters: map[*request]struct{}{}, lines: map[string]*line{},
+	}
+	t.quiet = batch.New(1, batchSize, func(calls []*batch.Call[*enqueue]) { t.sendEnqueues(items(calls), store.New) })
+	t.busy = batch.New(1, batchSize, func(calls []*batch.Call[*enqueue]) { t.sendEnqueues(items(calls), store.Wait) })
+	t.releases = batch.New(1, 4*batchSize, func(calls []*batch.Call[*release]) { t.sendReleases(items(calls)) })
+	t.edits = batch.New(1, batchSize, func(calls []*batch.Call[*edit]) { t.sendEdits(items(calls)) })
+	t.beats = batch.New(1, 4*batchSize, func(calls []*batch.Call[*beat]) { t.sendBeat(items(calls)) })
+	t.quiet.Overtake, t.busy.Overtake = overtakeAfter, overtakeAfter
 	first, _ := s.tables.LoadOrStore(schema, t)
 	return first.(*Table)
 }
 
-// Close implements driver.Closer. The table stays in use by other Lockers.
-func (t *Table) Close(ctx context.Context) error { return t.ringer.close(ctx) }
-
-// Acquire implements driver.Driver.
-func (t *Table) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
-	tk, first := t.admit(req)
-	g, err := tk.attempt(ctx, first)
-	if errors.Is(err, store.ErrConflict) {
-		err = new(driver.Busy) // someone has had a row, or the SQLite file, locked all along
+func items[T any](calls []*batch.Call[T]) []T {
+	all := make([]T, len(calls))
+	for i, call := range calls {
+		all[i] = call.Item
 	}
-	return g, tk.conclude(first, err)
+	return all
 }
 
-// attempt takes the quickest way that may grant the name.
-func (tk *ticket) attempt(ctx context.Context, first bool) (g driver.Grant, err error) {
-	t := tk.table
-	if !tk.sent && !tk.mayHold {
-		if tk.format2, err = t.hasFormat2(ctx); err != nil {
-			return g, err
-		}
-	}
-	if !tk.format2 {
-		return tk.acquireBySwap(ctx)
-	}
-	if tk.heir != nil || first && tk.followsSoleHolder() {
-		if g, err = tk.inherit(ctx); g.Token != 0 || err != nil {
-			return g, err
-		}
-	}
+// step is work on a borrowed connection.
+type step = func(context.Context, *sql.Conn, store.Dialect) error
 
-	var rang string
-	if tk.queued {
-		rang = t.ringer.rang(tk.req.ID)
+func (t *Table) do(ctx context.Context, fn step) error { return t.pool.Do(ctx, patience, t.detect, fn) }
+
+func (t *Table) detect(ctx context.Context, conn *sql.Conn) (store.Dialect, error) {
+	if d := t.dialect.Load(); d != nil {
+		return *d, nil
 	}
-	if rang != "" {
-		tk.moved = time.Now()
+	d, err := dialect.Open(ctx, t.db, conn, t.schema)
+	if err == nil {
+		t.dialect.Store(&d)
 	}
-	switch {
-	case tk.mode != store.Exclusive:
-	case first && !t.busy.has(tk.req.Name):
-		g, err = tk.take(ctx)
-	case tk.mayHold && !tk.sent: // its last grant came too late to be of use
-		g, err = tk.grant(ctx, store.Grant{From: tk.id(tk.req.ID)})
-	case rang != "" && !tk.stated: // the party before it has just let go
-		g, err = tk.grant(ctx, store.Grant{Yield: tk.since, After: rang})
-	}
-	if g.Token != 0 || err != nil && !worthAnotherTry(ctx, err) {
-		return g, err
-	}
-	err = reconnecting(ctx, func() (err error) {
-		g, err = tk.contend(ctx)
-		return err
-	})
-	return g, err
+	return d, err
 }
 
-// take asks, in a batch, for a name that is likely to be free.
-func (tk *ticket) take(ctx context.Context) (driver.Grant, error) {
-	ask, now := tk.ask(), time.Now()
-	op := &operation{name: ask.Name, take: ask} // with the least patience, as an insert may be blocked
-	err := tk.table.run(ctx, op)
-	if !op.sent.Load() {
-		return driver.Grant{}, err
-	}
-	tk.sent = true
-	tk.note(err)
-	switch {
-	case err != nil:
-		tk.queued = ask.Life > 0
-	case ask.Token != 0:
-		return tk.asGrant(ask.ID, ask.Token), nil
-	case ask.Since != 0:
-		tk.queued, tk.since, tk.written = true, ask.Since, now
-	}
-	return driver.Grant{}, err
-}
+// errLocked is the outcome store.Locked, for a caller that tries again.
+var errLocked = fmt.Errorf("%w: %w: it has the lock's row locked", driver.ErrUnavailable, store.ErrConflict)
 
-// Release implements driver.Driver.
-func (t *Table) Release(ctx context.Context, g driver.Grant) error {
-	t.pool.Retain()
-	defer t.pool.Release()
-	defer t.dismiss(g.Name, lockstate.RequestOf(g.ID))
-	tk := t.ticketOf(g)
-	format2, err := t.hasFormat2(ctx)
-	switch {
-	case err != nil:
-		return err
-	case g.Token == 0 && format2:
-		return t.settle(ctx, g, tk)
-	case !format2:
-		return t.releaseBySwap(ctx, g)
-	}
-	err = t.free(ctx, g, tk == nil || !tk.belled || !t.ringer.holds(lockstate.RequestOf(g.ID)))
-	if err == nil && g.Ref != "" && tk != nil && tk.strays.Load() > 0 {
-		return t.clear(ctx, g) // a late write may have given it a second seat
-	}
-	return err
-}
-
-// free ends a grant. It needs no fence: the next grant has one.
-func (t *Table) free(ctx context.Context, g driver.Grant, notify bool) error {
-	edit, ok := editOf(g, 0)
-	if !ok {
-		return t.releaseBySwap(ctx, g)
-	}
-	doubt := false // an earlier write may have been made without its knowing
-	if edit.Group == "" {
-		if t.wanted.has(g.Name) {
-			runtime.Gosched() // for a waiter that the grant of g has just woken, to become the heir
-		}
-		h := t.takeHeir(g.Name, nil)
-		t.wanted.set(g.Name, h != nil)
-		if h != nil {
-			defer h.tell()
-			t.handOff(ctx, g, h)
-			if h.token != 0 {
-				return nil
-			}
-			doubt = inDoubt(h.err)
-		}
-		if !notify {
-			// Its bell drops beside the release, which mostly commits while the successor makes its round trip.
-			t.ringer.leave(lockstate.RequestOf(g.ID))
-		}
-		// The first try passes over a locked row. Both travel in batches, since an
-		// outage leaves a great many locks that are gone.
-		for _, waits := range []bool{false, true} {
-			edit := &store.Edit{Name: g.Name, ID: g.ID, Notify: notify}
-			op := &operation{name: g.Name, lease: g.Lease, ctx: ctx, free: edit, waits: waits}
-			err := t.run(ctx, op)
-			switch {
-			case err != nil && !worthAnotherTry(ctx, err):
+// persist repeats a call that is safe to repeat, while it fails in a way that
+// passes in a moment: a connection that died, or a transaction in its way.
+func persist(ctx context.Context, call func() error) error {
+	var start time.Time
+	for failures, pause := 0, time.Millisecond; ; {
+		err := call()
+		switch {
+		case !errors.Is(err, driver.ErrUnavailable) || ctx.Err() != nil || unsent(err):
+			return err
+		case !errors.Is(err, store.ErrConflict):
+			if failures++; failures == maxFailures {
 				return err
-			case err != nil:
-				doubt = doubt || inDoubt(err)
-			case edit.Made, waits && !op.passed && !edit.Unsure && doubt:
-				return nil
-			case waits && !op.passed && !edit.Unsure:
-				return errGone
-			default:
-				doubt = doubt || edit.Unsure
 			}
+			continue
+		case start.IsZero():
+			start = time.Now()
+		case time.Since(start) > conflictLimit:
+			return err
 		}
-	} else {
-		defer t.lapseIfEmpty(ctx, g.Name, edit.Group)
+		select {
+		case <-time.After(pause - rand.N(pause/2)):
+			pause = min(2*pause, 20*time.Millisecond)
+		case <-ctx.Done():
+			return err
+		}
 	}
-	return reconnecting(ctx, func() error {
-		err := t.edit(ctx, store.Free, g, 0)
-		if doubt && errors.Is(err, driver.ErrLost) {
-			return nil
-		}
-		doubt = doubt || inDoubt(err)
-		return err
-	})
 }
 
-// editOf names a holder to the server. It reports false for a member of a group of format 1.
-func editOf(g driver.Grant, lease time.Duration) (*store.Edit, bool) {
-	group, seat, isMember := strings.Cut(g.Ref, " ")
-	e := &store.Edit{Name: g.Name, ID: g.ID, Group: group, Lease: lockstate.Span(lease)}
-	e.Seat, _ = strconv.ParseInt(seat, 10, 64)
-	return e, !isMember || lockstate.GroupMode(group) != store.Exclusive
+func unsent(err error) bool {
+	return errors.Is(err, sqlconn.ErrDial) || errors.Is(err, sqlconn.ErrNoConnection)
 }
 
-// takeHeir removes the heir of a name and returns it. If only is not nil, it takes no other.
-func (t *Table) takeHeir(name string, only *heir) *heir {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	h := t.heirs[name]
-	if only != nil && h != only {
+// inDoubt reports whether a step that ended with err may have taken effect.
+func inDoubt(err error) bool { return err != nil && !unsent(err) && !errors.Is(err, store.ErrConflict) }
+
+// failure is the error for what a step found of a row that should hold, or nil.
+func failure(o store.Outcome) error {
+	switch o {
+	case "", store.Done, store.Holds:
 		return nil
+	case store.Locked, store.Waits:
+		return errLocked
+	case store.Expired:
+		return driver.ErrExpired
+	case store.Revoked:
+		return driver.ErrRevoked
+	case store.Forced:
+		return driver.ErrForcedOut
 	}
-	delete(t.heirs, name)
-	return h
+	return errGone
+}
+
+var errGone = fmt.Errorf("%w: the lock table no longer has it", driver.ErrLost)
+
+// age is the time since t by whichever clock says more, since the monotonic one
+// stands still while a machine is suspended.
+func age(t time.Time) time.Duration {
+	now := time.Now()
+	return max(now.Sub(t), now.Round(0).Sub(t))
 }

@@ -1,0 +1,167 @@
+package steps
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/locks/locks/dialect/internal/stmt"
+	"github.com/locks/locks/internal/queue"
+	"github.com/locks/locks/internal/store"
+	"github.com/locks/locks/sqllock/driver"
+)
+
+const (
+	pageRows  = 2000
+	pageNames = 900 // MariaDB plans a list of 1,000 values as a join
+	// everyRow is a LIMIT that only overrides MySQL's sql_select_limit.
+	everyRow = 1 << 40
+)
+
+// Querier is a server as its plain queries need it.
+type Querier interface {
+	// Text spells a string as a literal.
+	Text(s string) string
+	// Table spells one of sqllock's tables.
+	Table(name string) string
+	// Micros turns an expression of a time into microseconds since the Unix epoch.
+	Micros(time string) string
+	// Now is the server's clock, and Until the time at which the row l with the
+	// heartbeat h dies. Both are expressions of a time.
+	Now() string
+	Until() string
+	// Query runs a query, which is taken as it is, on the primary.
+	Query(ctx context.Context, conn *sql.Conn, query string, visit func(driver.Row) error) error
+}
+
+// Reader implements [store.Reader].
+type Reader struct{ Querier Querier }
+
+func (r Reader) query(ctx context.Context, conn *sql.Conn, visit func(driver.Row) error, limit int64, format string, args ...any) error {
+	return r.Querier.Query(ctx, conn, fmt.Sprintf(format, args...)+" LIMIT "+number(limit), visit)
+}
+
+func (r Reader) requests() string {
+	return r.Querier.Table("sqllock_locks") + " l LEFT JOIN " + r.Querier.Table("sqllock_heartbeats") + " h ON h.id = l.heartbeat"
+}
+
+// queues reads up to limit rows that meet a condition.
+func (r Reader) queues(ctx context.Context, conn *sql.Conn, condition string, limit int64) (queues []queue.Queue, rows int64, err error) {
+	q := r.Querier
+	err = r.query(ctx, conn, func(from driver.Row) error {
+		var (
+			row               queue.Row
+			name              string
+			ended, under      sql.NullString
+			now, since, until store.Micros
+		)
+		if err := from.Scan(&name, &row.Position, &row.Token, &row.Owner, &row.Mode, &ended, &under, &now, &since, &until); err != nil {
+			return err
+		}
+		row.Revoked, row.Since, row.Until = ended.String == string(store.Revoked), time.UnixMicro(since), time.UnixMicro(until)
+		if len(queues) == 0 || queues[len(queues)-1].Name != name {
+			queues = append(queues, queue.Queue{Name: name, Now: time.UnixMicro(now)})
+		}
+		if under.Valid {
+			if err := json.Unmarshal([]byte(under.String), &row.Under); err != nil {
+				return fmt.Errorf("the column under of %q in sqllock_locks is damaged: %w", name, err)
+			}
+		}
+		last := &queues[len(queues)-1]
+		last.Rows, rows = append(last.Rows, row), rows+1
+		return nil
+	}, limit, "SELECT l.name, l.position, COALESCE(l.token, l.position), l.owner, l.mode, l.ended, l.under, %s, %s, %s FROM %s WHERE %s ORDER BY l.name, l.position",
+		q.Micros(q.Now()), q.Micros("l.since"), q.Micros(q.Until()), r.requests(), condition)
+	return queues, rows, err
+}
+
+func (r Reader) Queues(ctx context.Context, conn *sql.Conn, names []string) ([]queue.Queue, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	queues, _, err := r.queues(ctx, conn, "l.name IN ("+strings.Join(stmt.Column(names, r.Querier.Text), ",")+")", everyRow)
+	return queues, err
+}
+
+func (r Reader) Page(ctx context.Context, conn *sql.Conn, from, to string) (queues []queue.Queue, next string, err error) {
+	queues, rows, err := r.queues(ctx, conn, "l.name >= "+r.Querier.Text(from)+" AND l.name < "+r.Querier.Text(to), pageRows)
+	if err != nil || rows < pageRows {
+		return queues, "", err
+	}
+	cut := queues[len(queues)-1].Name
+	whole, err := r.Queues(ctx, conn, []string{cut})
+	return append(queues[:len(queues)-1], whole...), queue.After(cut), err
+}
+
+func (r Reader) Dead(ctx context.Context, conn *sql.Conn, from string) (names []string, next string, err error) {
+	q := r.Querier
+	err = r.query(ctx, conn, func(row driver.Row) error {
+		names = append(names, "")
+		return row.Scan(&names[len(names)-1])
+	}, pageNames, "SELECT l.name FROM %s WHERE l.name >= %s AND %s < %s ORDER BY l.name", r.requests(), q.Text(from), q.Until(), q.Now())
+	if len(names) == pageNames {
+		next = queue.After(names[pageNames-1])
+	}
+	return slices.Compact(names), next, err
+}
+
+func (r Reader) Renewed(ctx context.Context, conn *sql.Conn, heartbeat int64) (rows []store.Ref, err error) {
+	err = r.query(ctx, conn, func(row driver.Row) error {
+		var ref store.Ref
+		err := row.Scan(&ref.Name, &ref.Position, &ref.ID)
+		rows = append(rows, ref)
+		return err
+	}, everyRow, "SELECT name, position, id FROM %s WHERE heartbeat = %d", r.Querier.Table("sqllock_locks"), heartbeat)
+	return rows, err
+}
+
+func (r Reader) Neighbours(ctx context.Context, conn *sql.Conn, low, high string) (below, above string, err error) {
+	q := r.Querier
+	err = r.query(ctx, conn, func(row driver.Row) error { return row.Scan(&below, &above) }, 1,
+		"SELECT COALESCE((SELECT MAX(name) FROM %[1]s WHERE name <= %[2]s), %[4]s), COALESCE((SELECT MIN(name) FROM %[1]s WHERE name > %[3]s), %[5]s)",
+		q.Table("sqllock_locks"), q.Text(low), q.Text(high), q.Text(queue.After("")), q.Text(queue.End("")))
+	return below, above, err
+}
+
+func (r Reader) LastTick(ctx context.Context, conn *sql.Conn, name string) (tick, now time.Time, err error) {
+	q := r.Querier
+	var last sql.NullInt64
+	var clock store.Micros
+	err = r.query(ctx, conn, func(row driver.Row) error { return row.Scan(&clock, &last) }, 1,
+		"SELECT %s, (SELECT %s FROM %s WHERE name = %s)", q.Micros(q.Now()), q.Micros("tick"), q.Table("sqllock_ticks"), q.Text(name))
+	if last.Valid {
+		tick = time.UnixMicro(last.Int64)
+	}
+	return tick, time.UnixMicro(clock), err
+}
+
+func (r Reader) Endings(ctx context.Context, conn *sql.Conn, name string, limit int) ([]store.Ending, error) {
+	condition := ""
+	if name != "" {
+		condition = "WHERE name = " + r.Querier.Text(name)
+	}
+	return r.endings(ctx, conn, condition+" ORDER BY ended_at DESC, token DESC", int64(limit))
+}
+
+func (r Reader) Reported(ctx context.Context, conn *sql.Conn, report int64) ([]store.Ending, error) {
+	return r.endings(ctx, conn, "WHERE report = "+number(report), everyRow)
+}
+
+func (r Reader) endings(ctx context.Context, conn *sql.Conn, rest string, limit int64) (endings []store.Ending, err error) {
+	q := r.Querier
+	err = r.query(ctx, conn, func(row driver.Row) error {
+		var (
+			e            store.Ending
+			since, ended store.Micros
+		)
+		err := row.Scan(&e.Name, &e.Owner, &e.Token, &e.Reason, &since, &ended)
+		e.Since, e.EndedAt = time.UnixMicro(since), time.UnixMicro(ended)
+		endings = append(endings, e)
+		return err
+	}, limit, "SELECT name, owner, token, reason, %s, %s FROM %s %s", q.Micros("since"), q.Micros("ended_at"), q.Table("sqllock_endings"), rest)
+	return endings, err
+}

@@ -1,0 +1,1 @@
+DROP TABLE IF EXISTS sqllock_locks, sqllock_heartbeats, sqllock_ticks, sqllock_endings, sqllock_sessions;

@@ -1,0 +1,1 @@
+CALL sqllock_migrate_v1();

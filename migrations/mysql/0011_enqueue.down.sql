@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_enqueue_v1;

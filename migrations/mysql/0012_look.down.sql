@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_look_v1;

@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_await_v1;

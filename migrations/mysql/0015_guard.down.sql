@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_guard_v1;

@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_end_guards_v1;

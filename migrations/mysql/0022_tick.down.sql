@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_tick_v1;

@@ -1,0 +1,104 @@
+package table
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+
+	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/store"
+)
+
+// On InnoDB an insert waits for a transaction that has locked the gap in which
+// its name falls, for a second at least, and nothing tells beforehand. So when
+// an enqueue stalls, the names around it take turns on one connection, and
+// leave the other to the rest.
+
+const (
+	stallAfter    = 50 * time.Millisecond
+	overtakeAfter = 2 * stallAfter
+	gapLinger     = 3 * time.Second
+)
+
+// gap is a range of names whose inserts may block.
+type gap struct {
+	from, to string
+	turn     chan struct{} // has a value while an enqueue is in the gap
+	until    time.Time
+}
+
+type gapWatch struct {
+	locked *gap
+	usual  time.Duration // what the last enqueue that succeeded took
+}
+
+func (w *gapWatch) around(name string) *gap {
+	if g := w.locked; g != nil && g.from <= name && name <= g.to && time.Now().Before(g.until) {
+		return g
+	}
+	return nil
+}
+
+func (g *gap) enter(ctx context.Context) error {
+	select {
+	case g.turn <- struct{}{}:
+		return nil
+	case <-time.After(conflictLimit):
+		return errLocked
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// leaveGap ends a turn, and the gap too unless that met a lock.
+func (t *Table) leaveGap(g *gap, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if g.until = time.Now(); errors.Is(dialect.Explain(err), store.ErrConflict) {
+		g.until = g.until.Add(gapLinger)
+	}
+	<-g.turn
+}
+
+// watchForGap marks the gap around an enqueue if that stalls before over is called.
+func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error)) {
+	t.mu.Lock()
+	usual := t.gap.usual
+	t.mu.Unlock()
+	var (
+		start = time.Now()
+		mine  *gap
+		ended bool
+		timer *time.Timer
+	)
+	if usual > 0 && past == nil {
+		timer = time.AfterFunc(stallAfter+2*usual, func() {
+			g := &gap{turn: make(chan struct{}, 1), until: time.Now().Add(gapLinger)}
+			g.turn <- struct{}{}
+			err := t.do(context.Background(), func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+				g.from, g.to, err = d.Neighbours(ctx, conn, asked[0].Name, asked[len(asked)-1].Name)
+				return err
+			})
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if err == nil && !ended {
+				mine, t.gap.locked = g, g
+			}
+		})
+	}
+	return func(err error) {
+		if timer != nil {
+			timer.Stop()
+		}
+		t.mu.Lock()
+		if ended = true; err == nil {
+			t.gap.usual = time.Since(start)
+		}
+		g := mine
+		t.mu.Unlock()
+		if g != nil {
+			t.leaveGap(g, err)
+		}
+	}
+}

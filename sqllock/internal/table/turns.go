@@ -1,0 +1,53 @@
+package table
+
+import "time"
+
+// turnMemory is how long a name counts as going round, at least.
+const turnMemory = 2 * time.Second
+
+// turn is the process's latest grant of a name that goes round: one for which it
+// has had to wait a moment ago. It guides speed, and decides nothing.
+type turn struct {
+	position int64
+	released bool
+	length   time.Duration // how long each holder has taken
+}
+
+// recentTurns forgets a name in one to two turnMemory, without a timer.
+type recentTurns struct {
+	now, before map[string]*turn
+	since       time.Time
+}
+
+func (r *recentTurns) of(name string) *turn {
+	if len(r.now) == 0 && len(r.before) == 0 {
+		return nil
+	}
+	if age := time.Since(r.since); age > 2*turnMemory {
+		*r = recentTurns{}
+	} else if age > turnMemory {
+		*r = recentTurns{before: r.now, since: r.since.Add(turnMemory)}
+	}
+	if t := r.now[name]; t != nil {
+		return t
+	}
+	return r.before[name]
+}
+
+// note records a grant.
+func (r *recentTurns) note(req *request) {
+	t := r.of(req.row.Name)
+	if w := req.wait; w != nil && w.turn > 0 && w.turn < turnMemory {
+		if len(r.now) == 0 && len(r.before) == 0 {
+			r.since = time.Now()
+		}
+		if r.now == nil {
+			r.now = map[string]*turn{}
+		}
+		t = &turn{length: w.turn}
+		r.now[req.row.Name] = t
+	}
+	if t != nil {
+		t.position, t.released = req.row.Position, false
+	}
+}
