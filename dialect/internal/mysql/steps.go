@@ -45,7 +45,7 @@ func (m *Dialect) calling(step string, args ...string) string {
 		return call
 	}
 	settings := "SET STATEMENT sql_safe_updates = 0, group_concat_max_len = 1073741824"
-	if hasSnapshotIsolation(m.version) {
+	if hasSnapshotIsolation(m.release()) {
 		settings += ", innodb_snapshot_isolation = OFF" // the guard checks the snapshot itself
 	}
 	return settings + " FOR " + call

@@ -62,21 +62,31 @@ func (t *Table) Extend(ctx context.Context, g driver.Grant, d time.Duration) err
 
 // Keep implements driver.Keeper.
 func (t *Table) Keep(ctx context.Context, g driver.Grant, d time.Duration) error {
-	defer t.forget(g.ID)
-	return t.editGrant(ctx, g, store.Keep, d)
+	return t.leaveBehind(ctx, g, store.Keep, d)
 }
 
 // Detach implements driver.Resumer.
 func (t *Table) Detach(ctx context.Context, g driver.Grant, d time.Duration) error {
-	defer t.forget(g.ID)
-	return t.editGrant(ctx, g, store.Detach, d)
+	return t.leaveBehind(ctx, g, store.Detach, d)
+}
+
+// leaveBehind takes a row off the heartbeat. After a failure the Locker tries
+// again for a lease, and until then the row is no orphan.
+func (t *Table) leaveBehind(ctx context.Context, g driver.Grant, action store.Action, d time.Duration) error {
+	err := t.editGrant(ctx, g, action, d)
+	if err == nil || errors.Is(err, driver.ErrLost) {
+		t.forget(g.ID)
+	} else {
+		time.AfterFunc(g.Lease, func() { t.forget(g.ID) })
+	}
+	return err
 }
 
 // Resume implements driver.Resumer.
 func (t *Table) Resume(ctx context.Context, from driver.Grant, req driver.Request) (driver.Grant, error) {
 	r := t.admit([]driver.Request{req})[0]
 	t.mu.Lock()
-	r.row.ID, r.wait = req.ID, nil
+	r.row.ID = req.ID
 	t.mu.Unlock()
 	var a store.Answer
 	err := persist(ctx, func() error {
@@ -89,10 +99,14 @@ func (t *Table) Resume(ctx context.Context, from driver.Grant, req driver.Reques
 		}
 		return err
 	})
+	locked, untouched := errors.Is(err, store.ErrConflict) || err == nil && a.Outcome == store.Locked, r.serial == 0 && r.row.Position == 0
 	switch {
-	case errors.Is(err, store.ErrConflict), err == nil && a.Outcome == store.Locked:
+	case locked && untouched:
+		t.forget(req.ID)
 		return driver.Grant{}, &driver.Busy{Guarded: true}
-	case err != nil && r.serial == 0 && a.Outcome == "" && r.row.Position == 0:
+	case locked:
+		return driver.Grant{}, errLocked
+	case err != nil && untouched:
 		t.forget(req.ID)
 		return driver.Grant{}, fmt.Errorf("%w (%w)", err, driver.ErrNotSent)
 	case err != nil:

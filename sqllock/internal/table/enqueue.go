@@ -15,6 +15,7 @@ import (
 // enqueue is one caller's part of a call of that step.
 type enqueue struct {
 	requests []*request
+	waits    []*wait // for which it was made; a caller that has left and come back has new ones
 	past     *gap // the locked gap whose turn it has
 	err      error
 }
@@ -78,17 +79,22 @@ func (t *Table) enqueue(ctx context.Context, reqs []driver.Request, all []*reque
 	}
 }
 
-// clear deletes the rows of an earlier enqueue, whose outcome is in doubt, or
-// one of which is gone.
+// clear starts a new wait for each request. It deletes the rows of an earlier
+// enqueue, whose outcome is in doubt, or one of which is gone.
 func (t *Table) clear(ctx context.Context, reqs []driver.Request, all []*request) error {
 	var rows []store.Ref
 	t.mu.Lock()
 	for i, r := range all {
+		for r.flight != nil && ctx.Err() == nil {
+			t.land(ctx, r)
+		}
+		if r.flight != nil {
+			t.mu.Unlock()
+			return ctx.Err()
+		}
 		t.leave(r)
 		r.bell.drop()
-		if r.bell = nil; r.wait == nil {
-			r.wait = &wait{Request: reqs[i], since: time.Now()}
-		}
+		r.bell, r.wait = nil, &wait{Request: reqs[i], since: time.Now()}
 		if r.row.Position = 0; r.row.ID != "" {
 			rows = append(rows, r.row)
 		}
@@ -109,8 +115,11 @@ func (t *Table) submit(ctx context.Context, all []*request, how store.How, insis
 	name := all[0].row.Name
 	t.mu.Lock()
 	busy, past := t.turns.of(name) != nil, t.gap.around(name)
+	op := &enqueue{requests: all, waits: make([]*wait, len(all)), past: past}
+	for i, r := range all {
+		op.waits[i] = r.wait
+	}
 	t.mu.Unlock()
-	op := &enqueue{requests: all, past: past}
 	switch {
 	case past != nil:
 		if err := past.enter(ctx); err != nil {
@@ -203,9 +212,9 @@ func (t *Table) board(ops []*enqueue, how store.How, flight chan struct{}) (all 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, op := range ops {
-		for _, r := range op.requests {
+		for i, r := range op.requests {
 			switch {
-			case r.wait == nil || r.flight != nil || r.row.Position != 0:
+			case r.wait != op.waits[i]:
 			case op.past == nil && len(op.requests) == 1 && t.gap.around(r.row.Name) != nil:
 				r.wait.standing = store.Answer{Outcome: store.Passed}
 			default:

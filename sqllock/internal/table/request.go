@@ -53,7 +53,7 @@ func (t *Table) admit(reqs []driver.Request) []*request {
 	for i, req := range reqs {
 		r := t.requests[req.ID]
 		if r == nil {
-			r = &request{row: store.Ref{Name: req.Name}, wait: &wait{Request: req, since: time.Now()}}
+			r = &request{row: store.Ref{Name: req.Name}}
 			t.requests[req.ID] = r
 			t.pool.Retain()
 		}
