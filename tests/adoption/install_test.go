@@ -49,7 +49,7 @@ func TestInstallsAsTheREADMESays(t *testing.T) {
 	shell(t, repository, build, variables...)
 
 	for _, dir := range []string{app, repository} {
-		check.Equal(t, "sqllock's output", shell(t, dir, "bin/sqllock run demo -- echo hello", variables...), "hello")
+		check.Equal(t, "sqllock's output", shell(t, dir, "bin/sqllock run --local demo -- echo hello", variables...), "hello")
 		shell(t, dir, "bin/sqllock-reaper --once --migrate --url sqlite://locks.db")
 	}
 	for _, name := range []string{"sqllock", "sqllock-reaper"} {

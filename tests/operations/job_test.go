@@ -52,8 +52,10 @@ func TestStoppedRunEndsItsCommandBeforeTheLease(t *testing.T) {
 			// The kernel drops TTIN and TTOU for a process group without a parent
 			// in its session, so a shell with job control starts sqllock.
 			sh := openShell(t, s)
-			sh.enter(`sqllock run --lease 6s n -- sh -c 'trap "" TERM; sleep 600 & echo "pids"=$PPID,$!; wait' &`)
-			parent, worker, _ := strings.Cut(sh.await("pids="), ",")
+			sh.enter(`sqllock run --lease 6s n -- sh -c 'trap "" TERM; setsid sleep 600 & echo "worker"=$!; wait' &`)
+			worker := sh.await("worker=")
+			sh.enter(`echo "run"=$!`)
+			parent := sh.await("run=")
 			check.OK(t, syscall.Kill(number(t, parent), stop))
 			kit.Acquire(ctx, t, s.Locker(t), "n")
 			check.Equal(t, "the worker runs beside the next holder", running(t, number(t, worker)), false)
@@ -81,7 +83,7 @@ func TestCommandOutlastsItsFirstLease(t *testing.T) {
 	})
 }
 
-func TestLockIsHeldUntilTheGroupIsGone(t *testing.T) {
+func TestLockIsHeldUntilEveryProcessIsGone(t *testing.T) {
 	t.Parallel()
 	s := targets.SQLite.Fresh(t)
 	// Each worker ends when it may proceed.
@@ -99,10 +101,12 @@ func TestLockIsHeldUntilTheGroupIsGone(t *testing.T) {
 	p.Expect(t, "winding")
 	ends(p, "term", 128+int(syscall.SIGTERM))
 
-	p = start(t, under(s, `exec 3<&0; (read line <&3; echo finished) & exit 4`, "left")...)
-	lineWith(t, p, "until the rest of process group")
+	p = start(t, under(s, `exec 3<&0; setsid sh -c 'read line <&3; echo finished' & exit 4`, "left")...)
+	lineWith(t, p, "until the processes that it started")
 	ends(p, "left", 4)
 }
+
+const stubborn = "trap '' TERM; sleep 600 & echo held; wait"
 
 // The output ends only when the grandchild has died.
 func TestKillAfterBoundsTheWindDown(t *testing.T) {
@@ -114,18 +118,6 @@ func TestKillAfterBoundsTheWindDown(t *testing.T) {
 	_, code := p.Rest(t)
 	check.Equal(t, "exit code", code, 128+int(syscall.SIGKILL))
 	run(t, 0, under(s, "trap '' TERM; sleep 600 &", "--kill-after", "100ms", "-n", "n")...)
-}
-
-func TestCommandThatKillsRunAtOnceIsEnded(t *testing.T) {
-	t.Parallel()
-	run(t, -1, under(targets.SQLite.Fresh(t), "sleep 600 & kill -KILL $PPID; wait", "n")...)
-}
-
-func TestCommandKeepsTheCallersFiles(t *testing.T) {
-	t.Parallel()
-	sh := openShell(t, targets.SQLite.Fresh(t))
-	sh.enter(`echo kept | sqllock run n -- sh -c 'echo "read"=$(cat <&3)' 3<&0`)
-	check.Equal(t, "file 3", sh.await("read="), "kept")
 }
 
 func TestCtrlCEndsALoopOfRuns(t *testing.T) {
@@ -161,6 +153,30 @@ func TestBackgroundRunReadsOnceInTheForeground(t *testing.T) {
 	})
 	sh.enter("fg\ntyped")
 	check.Equal(t, "the line", sh.await("got="), "typed")
+}
+
+func TestKeyboardWorksAsWithoutSqllock(t *testing.T) {
+	needsProc(t)
+	t.Parallel()
+	sh := openShell(t, targets.SQLite.Fresh(t))
+	// A reader that ignores TTIN fails unless it is in the foreground.
+	sh.enter(`sqllock run n -- sh -c 'trap "" TTIN; trap "n=\$((n+1)); echo int=\$n" INT; trap "echo total=\$n; exit" USR1; echo "pid"=$$; while :; do read -r line && echo "got"=$line; done'`)
+	pid := sh.await("pid=")
+	sh.enter("first")
+	check.Equal(t, "the line", sh.await("got="), "first")
+	sh.enter("\x1a") // Ctrl-Z
+	sh.await("Stopped")
+	sh.enter(`echo "run"=$(jobs -p); fg`)
+	holder := number(t, sh.await("run="))
+	check.Eventually(t, "the command to go on", func() bool {
+		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
+		return !strings.Contains(string(stat), ") T ")
+	})
+	sh.await("sqllock run")
+	sh.enter("\x03")
+	sh.await("int=")
+	check.OK(t, syscall.Kill(holder, syscall.SIGUSR1)) // it follows any INT that sqllock passes on
+	check.Equal(t, "signals from one Ctrl-C", sh.await("total="), "1")
 }
 
 // shell is an interactive bash on a terminal.

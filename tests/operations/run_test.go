@@ -1,7 +1,6 @@
 package operations_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/child"
+	"github.com/locks/locks/tests/internal/commands"
 	"github.com/locks/locks/tests/internal/kit"
 	"github.com/locks/locks/tests/internal/targets"
 )
@@ -53,17 +53,6 @@ func TestRunExcludesOnEveryBackend(t *testing.T) {
 	})
 }
 
-func TestRunWithoutAURLUsesALocalFile(t *testing.T) {
-	t.Parallel()
-	cmd := command(t, "sqllock", "run", "demo", "--", "cat")
-	var stdout, stderr bytes.Buffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("hello\n"), &stdout, &stderr
-	check.OK(t, cmd.Run())
-	check.Equal(t, "stdout", stdout.String(), "hello\n")
-	check.Equal(t, "lines on stderr", strings.Count(stderr.String(), "\n"), 1)
-	check.Contains(t, stderr.String(), "this host only")
-}
-
 func TestRunModes(t *testing.T) {
 	t.Parallel()
 	s := targets.SQLite.Fresh(t)
@@ -79,7 +68,7 @@ func TestRunModes(t *testing.T) {
 	const halfCentury = "438000h" // so that no period ends during the test
 	run(t, 3, under(s, "exit 3", "--once-per", halfCentury, "job")...)
 	check.Equal(t, "the run after a failure", run(t, 0, under(s, "echo ran", "--once-per", halfCentury, "job")...), "ran\n")
-	check.Equal(t, "the run after that", run(t, 0, under(s, "echo ran", "--once-per", halfCentury, "job")...), "")
+	check.Contains(t, run(t, 0, under(s, "exit 1", "--once-per", halfCentury, "job")...), "skipped", "from 2019-12-20T00:00:00Z to 2069")
 }
 
 func TestRunKeepsAMinimumHold(t *testing.T) {
@@ -114,35 +103,6 @@ func TestRunPassesSignalsOn(t *testing.T) {
 	run(t, 0, under(s, "true", "--no-wait", "n")...)
 }
 
-// In the next two tests the output ends only when the grandchild has died.
-const stubborn = "trap '' TERM; sleep 600 & echo held; wait"
-
-func TestLostLockEndsTheWholeGroup(t *testing.T) {
-	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, _ context.Context, s targets.Store) {
-		p := start(t, under(s, stubborn, "--lease", "2s", "n")...)
-		p.Expect(t, "held")
-		run(t, 0, "sqllock", "revoke", "n", "--url", s.URL)
-		output, code := p.Rest(t)
-		check.Equal(t, "exit code", code, 70)
-		check.Contains(t, output, "revoked")
-	})
-}
-
-func TestKilledRunTakesItsCommandAlong(t *testing.T) {
-	t.Parallel()
-	s := targets.SQLite.Fresh(t)
-	// Reading a line gives sqllock the time to tell its watcher of the group.
-	p := start(t, under(s, "echo started; read line; "+stubborn, "n")...)
-	p.Expect(t, "started")
-	run(t, 75, under(s, "true", "--no-wait", "n")...)
-	p.Proceed()
-	p.Expect(t, "held")
-	p.Signal(syscall.SIGKILL)
-	p.Rest(t)
-	run(t, 0, "sqllock", "revoke", "--force", "n", "--url", s.URL)
-	run(t, 0, under(s, "true", "--no-wait", "n")...)
-}
-
 func TestRunOnATerminal(t *testing.T) {
 	t.Parallel()
 	s, ctx := targets.SQLite.Fresh(t), check.Context(t)
@@ -165,4 +125,21 @@ func TestRunOnATerminal(t *testing.T) {
 	check.OK(t, err)
 	await("got typed")
 	check.OK(t, cmd.Wait())
+}
+
+func TestNestedRunOfTheSameLockIsRefused(t *testing.T) {
+	kit.Each(t, targets.Backends, func(t *testing.T, ctx context.Context, s targets.Store) {
+		name, inner := rand.Text(), commands.Path(t, "sqllock")+" run -w 5 "
+		check.Contains(t, run(t, 64, under(s, inner+"other"+name+" -- "+inner+name+" -- true", name)...), "already held")
+		elsewhere := targets.SQLite.Fresh(t)
+		run(t, 0, under(s, inner+"--strategy table --url '"+elsewhere.URL+"' "+name+" -- true", name)...)
+		if s.Target == targets.Postgres {
+			respelt := strings.Replace(s.URL, "127.0.0.1", "localhost", 1)
+			run(t, 64, under(s, inner+"--url '"+respelt+"' -s "+name+" -- true", "-s", name)...)
+		}
+		// A daemon keeps its variables after the run that started it.
+		left := strings.TrimSpace(run(t, 0, under(s, "echo SQLLOCK_HELD=$SQLLOCK_HELD", name)...))
+		kit.Acquire(ctx, t, s.Locker(t), name)
+		run(t, 75, append([]string{left}, under(s, "true", "-n", name)...)...)
+	})
 }

@@ -43,7 +43,7 @@ func follow(t *testing.T, s targets.Store, heading, name string, want int) (outp
 	t.Helper()
 	lines := fenced(t, heading)
 	for i, line := range lines {
-		words := []string{"SQLLOCK_URL=" + s.URL, "SQLLOCK_REQUIRE_URL=1"}
+		words := []string{"SQLLOCK_URL=" + s.URL}
 		for _, word := range strings.Fields(line) {
 			switch word {
 			case `"$NAME"`:

@@ -28,7 +28,7 @@ func TestSidecarOutlivesAnOutage(t *testing.T) {
 	kit.EachEmpty(t, kit.Networked, func(t *testing.T, _ context.Context, s targets.Store) {
 		proxied, network := s.Proxied(t)
 		network.Refuse(true)
-		p := start(t, "SQLLOCK_URL= "+proxied.URL+"\n", "SQLLOCK_MIGRATE=True", "SQLLOCK_SCHEDULE=@every 1s", "sqllock-reaper", "--listen", "127.0.0.1:0")
+		p := start(t, "SQLLOCK_URL= "+proxied.URL+"\n", "SQLLOCK_MIGRATE=True", "SQLLOCK_SCHEDULE=@every 1s", "sqllock-reaper", "--listen", "0")
 		_, addr, _ := strings.Cut(lineWith(t, p, "listening"), "address=")
 		status := func(route string) int {
 			code, _ := get(t, "http://"+addr+route)
@@ -76,7 +76,7 @@ func TestSidecarUsage(t *testing.T) {
 		"at least 1m":          {url, "sqllock-reaper", "--retention", "5s"},
 		"SQLLOCK_RETENTION":    {url, "SQLLOCK_RETENTION=ten", "sqllock-reaper"},
 		"every minute":         {url, "sqllock-reaper", "--schedule", "every minute"},
-		"--listen":             {url, "sqllock-reaper", "--listen", "9464"},
+		":9464 for every":      {url, "sqllock-reaper", "--listen", "http://127.0.0.1:9464"},
 	} {
 		check.Contains(t, run(t, 64, words...), want)
 	}

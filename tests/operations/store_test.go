@@ -2,19 +2,16 @@ package operations_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
-	"github.com/locks/locks/tests/internal/manual"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -49,56 +46,20 @@ func TestURLsAsPeoplePasteThem(t *testing.T) {
 	})
 }
 
-func TestLocalFileDoesNotPassForACluster(t *testing.T) {
+func TestTheLocalFileMustBeAskedFor(t *testing.T) {
 	t.Parallel()
-	home := t.TempDir()
-	file := filepath.Join(home, "sqllock", "locks.db")
-	stdout := func(words ...string) string {
-		output, err := command(t, append([]string{"XDG_STATE_HOME=" + home, "sqllock"}, words...)...).Output()
-		check.OK(t, err)
-		return string(output)
-	}
-	for _, words := range [][]string{{"run", "n", "--", "true"}, {"doctor"}, {"migrate", "up"}, {"list"}, {"revoke", "n"}} {
-		for _, yes := range []string{"1", "True", " yes"} {
-			output := run(t, 64, append([]string{"XDG_STATE_HOME=" + home, "SQLLOCK_REQUIRE_URL=" + yes, "sqllock"}, words...)...)
-			check.Contains(t, output, "SQLLOCK_URL", "SQLLOCK_REQUIRE_URL")
-		}
+	home := "XDG_STATE_HOME=" + t.TempDir()
+	file := filepath.Join(strings.TrimPrefix(home, "XDG_STATE_HOME="), "sqllock", "locks.db")
+	for _, words := range []string{"run n -- true", "doctor", "migrate up", "migrate down", "migrate version", "list", "show n", "revoke n", "kill n 1", "tick n"} {
+		check.Contains(t, run(t, 64, append([]string{home, "sqllock"}, strings.Fields(words)...)...), "SQLLOCK_URL", "--local")
 	}
 	_, err := os.Stat(file)
 	check.Is(t, err, os.ErrNotExist)
-	run(t, 0, "SQLLOCK_REQUIRE_URL=0", "sqllock", "run", "n", "--", "true")
-	check.Contains(t, run(t, 64, "SQLLOCK_REQUIRE_URL=maybe", "sqllock", "list"), "SQLLOCK_REQUIRE_URL")
 
-	for _, words := range [][]string{{"doctor"}, {"migrate", "up"}, {"migrate", "version"}, {"migrate", "down"}} {
-		check.Contains(t, stdout(words...), file+" on this host")
-		check.Contains(t, stdout(append(words, "--json")...), file+" on this host")
-	}
-	var report []struct{ Level, Topic string }
-	check.OK(t, json.Unmarshal([]byte(stdout("doctor", "--json")), &report))
-	check.Equal(t, "the first finding", report[0].Level+" "+report[0].Topic, "warn store")
-	if output := stdout("migrate", "up", "--json", "--url", "sqlite://"+file); strings.Contains(output, "this host") {
-		t.Errorf("a file that was asked for gets a warning: %s", output)
-	}
-}
-
-func TestEveryDeploymentExampleRequiresAURL(t *testing.T) {
-	t.Parallel()
-	pages, err := filepath.Glob(filepath.Join(manual.Root, "docs", "*.md"))
-	check.OK(t, err)
-	examples := 0
-	for _, page := range append(pages, filepath.Join(manual.Root, "README.md")) {
-		text, err := os.ReadFile(page)
-		check.OK(t, err)
-		for _, block := range regexp.MustCompile("(?s)```(?:dockerfile|ini|yaml|crontab)\n.*?```").FindAllString(string(text), -1) {
-			if regexp.MustCompile(`SQLLOCK_URL|/sqllock\b`).MatchString(block) {
-				examples++
-				check.Contains(t, block, "SQLLOCK_REQUIRE_URL")
-			}
-		}
-	}
-	if examples < 4 {
-		t.Errorf("found %d examples", examples)
-	}
+	check.Equal(t, "output", run(t, 0, home, "SQLLOCK_URL=", "sqllock", "run", "--local", "demo", "--", "echo", "hello"), "hello\n")
+	check.Contains(t, run(t, 0, home, "sqllock", "doctor", "--local"), file+" on this host")
+	check.Contains(t, run(t, 0, home, "sqllock", "--local", "migrate", "version", "--json"), file)
+	run(t, 64, home, "sqllock", "list", "--local", "--url", "sqlite://"+file)
 }
 
 func TestCommandsTakeASchema(t *testing.T) {
@@ -142,7 +103,7 @@ func TestCommandsTakeASchema(t *testing.T) {
 		check.Contains(t, on(t, s, 0, "list", "--json"), "[]")
 		check.Contains(t, run(t, 0, "sqllock-reaper", "--once", "--url", s.URL, "--schema", schema), "blocked by a guard")
 		in(0, "sqllock", "kill", "n", session)
-		check.Equal(t, "down", in(0, "sqllock", "migrate", "down"), "0\n")
+		check.Contains(t, in(0, "sqllock", "migrate", "down"), "dropped")
 		kit.Free(ctx, t, s.Locker(t), "n")
 	})
 }

@@ -51,11 +51,14 @@ func TestMigrateCommand(t *testing.T) {
 	kit.EachEmpty(t, kit.Engines, func(t *testing.T, _ context.Context, s targets.Store) {
 		_, latest := dialectOf(t, s)
 		migrate := func(step string) string {
-			return strings.TrimSpace(run(t, 0, "sqllock", "migrate", step, "--url", s.URL))
+			output, err := command(t, "sqllock", "migrate", step, "--url", s.URL).Output()
+			check.OK(t, err)
+			return strings.TrimSpace(string(output))
 		}
 		check.Contains(t, run(t, 69, under(s, "true", "n")...), `"sqllock migrate up"`)
 		check.Equal(t, "version", migrate("version"), "0")
 		check.Equal(t, "up", migrate("up"), strconv.Itoa(latest))
+		check.Contains(t, on(t, s, 0, "migrate", "up"), "are up to date")
 		run(t, 0, under(s, "true", "n")...)
 		check.Equal(t, "down", migrate("down"), "0")
 	})
@@ -112,9 +115,12 @@ func TestUsage(t *testing.T) {
 	t.Parallel()
 	s := targets.SQLite.Fresh(t)
 	for want, words := range map[string][]string{
-		"NAME -- COMMAND":      {"sqllock", "run", "n", "true"},
+		"NAME -- COMMAND":      {"sqllock", "run", "--", "echo", "hello"},
 		"it is empty":          {"SQLLOCK_URL=", "sqllock", "list"},
-		"unknown command":      {"sqllock", "lock"},
+		"NAME -c 'LINE'":       {"sqllock", "run", "n"},
+		"\trun":                {"sqllock", "lock"},
+		"\trevoke":             {"sqllock", "unlock", "n"},
+		"\tlist":               {"sqllock", "status"},
 		"from 100ms to 24h":    under(s, "true", "--lease", "1ms", "n"),
 		"such as 500ms, 30s":   under(s, "true", "--wait", "soon", "n"),
 		"the limit is 512":     under(s, "true", strings.Repeat("n", 513)),
@@ -125,7 +131,10 @@ func TestUsage(t *testing.T) {
 		check.Contains(t, run(t, 64, words...), want)
 	}
 	run(t, 127, "sqllock", "run", "n", "--", "no-such-program")
-	check.Contains(t, run(t, 0, "sqllock", "--version"), "sqllock version")
+	for _, line := range []string{"a && b", "./a && ./b"} {
+		check.Contains(t, run(t, 127, "sqllock", "run", "--url", s.URL, "n", "--", line), "-c 'a && b'")
+	}
+	check.Contains(t, run(t, 0, "sqllock", "--version"), "sqllock version 0.3.0\n")
 	check.Contains(t, run(t, 0, "sqllock", "completion", "bash"), "__start_sqllock")
-	check.Contains(t, run(t, 0, "sqllock", "run", "--help"), "Examples:")
+	check.Contains(t, run(t, 0, "sqllock", "run", "n", "--help"), "Examples:")
 }

@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
 	_ "time/tzdata" // an empty container has no zones for CRON_TZ and TZ
 	"unicode"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -24,6 +24,9 @@ import (
 	"github.com/locks/locks/dialect"
 	"github.com/locks/locks/sqllock"
 )
+
+// Version is what --version prints.
+const Version = "0.3.0"
 
 // The exit codes, which are those of sysexits.h.
 const (
@@ -82,10 +85,8 @@ func Run(fn func(*cobra.Command, []string) error) func(*cobra.Command, []string)
 
 // Execute runs a command, reports its error, and returns the exit code.
 func Execute(root *cobra.Command) int {
-	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, "unknown"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		root.Version = info.Main.Version
-	}
+	root.SilenceErrors, root.SilenceUsage, root.Version = true, true, Version
+	hidePasswords()
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
@@ -104,6 +105,17 @@ func Execute(root *cobra.Command) int {
 // login matches an argument that may have a password: a URL or a DSN with a
 // login, or any text with that option.
 var login = regexp.MustCompile(`(?is)://.*:.*@|:.*@(tcp[46]?\(|unix\(|/)|password\s*=`)
+
+// hidePasswords takes each argument that may have a password out of the process
+// list. That shows the very memory that the strings of os.Args start out in.
+func hidePasswords() {
+	for i, arg := range os.Args {
+		if login.MatchString(arg) {
+			os.Args[i] = strings.Clone(arg)
+			copy(unsafe.Slice(unsafe.StringData(arg), len(arg)), strings.Repeat("*", len(arg)))
+		}
+	}
+}
 
 // Clean hides the characters that would control a terminal, and each argument
 // that may have a password. A message can quote one that was typed where a

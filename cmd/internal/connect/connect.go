@@ -20,6 +20,9 @@ type Store struct {
 	DB *sql.DB
 	// Dialect is what its URL promises: "postgres", "mysql" or "sqlite".
 	Dialect string
+	// Address is the same for URLs that lead to one database in one way. It has
+	// no password, and is set for Postgres and MySQL.
+	Address string
 	// Driver and Diagnose are set for the other stores.
 	Driver   driver.Driver
 	Diagnose func(context.Context) []doctor.Finding

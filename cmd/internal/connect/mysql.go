@@ -65,7 +65,7 @@ func openMySQLConfig(config *mysql.Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sqlStore("mysql", sql.OpenDB(connector)), nil
+	return sqlStore("mysql", config.Addr+"/"+config.DBName, sql.OpenDB(connector)), nil
 }
 
 // translateMySQL applies the options that are spelt for another client.

@@ -3,6 +3,7 @@ package connect
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -57,7 +58,8 @@ func openPostgresWith(raw, joint string) (*Store, error) {
 	if name := extra.take("applicationname"); name != "" {
 		extra["application_name"] = name
 	}
-	return sqlStore("postgres", stdlib.OpenDB(*config)), nil
+	address := fmt.Sprintln(config.Host, config.Port, config.Database, config.User, extra["search_path"], extra["options"])
+	return sqlStore("postgres", address, stdlib.OpenDB(*config)), nil
 }
 
 func parsePostgres(raw string) (*pgx.ConnConfig, error) {

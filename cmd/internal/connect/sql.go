@@ -18,8 +18,8 @@ func init() {
 	schemes["sqlite"], schemes["sqlite3"] = openSQLite, openSQLite
 }
 
-func sqlStore(dialect string, db *sql.DB) *Store {
-	return &Store{DB: db, Dialect: dialect, Close: db.Close}
+func sqlStore(dialect, address string, db *sql.DB) *Store {
+	return &Store{DB: db, Dialect: dialect, Address: address, Close: db.Close}
 }
 
 const anotherClient = "if that is an option of the URL, it is meant for another client: leave it out"
@@ -59,5 +59,5 @@ func openSQLite(raw string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sqlStore("sqlite", db), nil
+	return sqlStore("sqlite", "", db), nil
 }

@@ -1,15 +1,20 @@
-// Package job runs the command of "sqllock run" in a process group that does
-// not outlive the lock. It needs a Unix system.
+// Package job runs the command of "sqllock run" so that none of its processes
+// outlives the lock. It needs a Unix system.
+//
+// The command's parent is the keeper: a second process of this program, which
+// on Linux adopts every orphan, so that whatever the command starts stays its
+// descendant. The holder tells the keeper, again and again, by when they must
+// all be gone. The keeper ends them by then, or at once if the holder dies. If
+// the keeper dies, the holder inherits them, and ends them.
 package job
 
 import (
 	"cmp"
 	"context"
+	"encoding/gob"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"os/exec"
 	"os/signal"
 	"strconv"
 	"syscall"
@@ -19,44 +24,32 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
-// Job is a command, and the signals that are meant for it.
+// Job takes the signals that are meant for a command, first while it waits for
+// its lock and then while it runs.
 type Job struct {
-	path    string
-	argv    []string
-	signals chan os.Signal
-
+	signals   chan os.Signal
 	waiting   context.Context
 	interrupt context.CancelCauseFunc
 	started   chan struct{} // closed to take the signals over from the wait
 	handedOn  chan struct{} // closed once that is done
 }
 
-// New looks the command up, so that a typing error takes no lock.
-func New(argv []string) (*Job, error) {
-	path, err := exec.LookPath(argv[0])
-	if err != nil {
-		return nil, cannotRun(err)
-	}
-	j := &Job{
-		path: path, argv: argv, signals: make(chan os.Signal, 16),
-		started: make(chan struct{}), handedOn: make(chan struct{}),
-	}
+// New starts to take signals.
+func New() *Job {
+	j := &Job{signals: make(chan os.Signal, 16), started: make(chan struct{}), handedOn: make(chan struct{})}
 	j.waiting, j.interrupt = context.WithCancelCause(context.Background())
-	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
-		if !signal.Ignored(s) { // under nohup the command must inherit that
-			signal.Notify(j.signals, s)
-		}
-	}
+	catch(j.signals, passedOn...)
+	catch(make(chan os.Signal, 1), syscall.SIGPIPE) // a log line that nobody reads must not end the hold
 	go func() {
 		defer close(j.handedOn)
 		select {
 		case s := <-j.signals:
-			j.interrupt(signalled(s.(syscall.Signal)))
+			j.interrupt(result{Code: 128 + int(s.(syscall.Signal)), Interrupted: s == syscall.SIGINT}.err())
 		case <-j.started:
 		case <-j.waiting.Done():
 		}
 	}()
-	return j, nil
+	return j
 }
 
 // Waiting returns a context that a signal ends until the command starts. Its
@@ -69,57 +62,107 @@ func (j *Job) Close() {
 	j.interrupt(nil)
 }
 
-// Run runs the command, once, and returns when its process group is gone. If
-// the lock is lost the group gets TERM, and KILL before the lease ends. A status
-// other than 0 is a cli.Exit. killAfter is nil for the default times.
-func (j *Job) Run(lock *sqllock.Lock, killAfter *time.Duration) error {
+// Run runs the command, once, and returns when all its processes are gone. If
+// the lock is lost they get TERM, and KILL before the lease ends. A status other
+// than 0 is a cli.Exit.
+func (j *Job) Run(lock *sqllock.Lock, c Command) error {
 	close(j.started)
 	<-j.handedOn
 	if err := cmp.Or(j.waiting.Err(), lock.Err()); err != nil {
 		return err
 	}
-	s := &supervisor{lock: lock, killAfter: killAfter, kill: never, notice: never}
-	s.ordered = s.deadlines()
-	var err error
-	if s.watcher, err = startWatcher(s.ordered); err != nil {
-		return cannotRun(err)
+	// A shell that became this process may have left it children, as in ">(tee log)".
+	strangers := descendants()
+	keeper, line, err := startKeeper()
+	if err != nil {
+		return cannotRun(err).err()
 	}
-	defer func() { s.watcher.dismiss() }()
-
-	// Ctrl-Z would cost the command its lock.
-	signal.Notify(j.signals, syscall.SIGTSTP, syscall.SIGCHLD, syscall.SIGWINCH)
-	adoptOrphans()
-	if s.group, err = j.launch(s.watcher, s.ordered.term, "SQLLOCK_TOKEN="+strconv.FormatInt(lock.Token(), 10)); err != nil {
-		return cannotRun(err)
+	defer func() { _ = line.Close() }()
+	outcome, reported := j.attend(lock, c, keeper, line)
+	_ = keeper.Kill() // which sets any daemons free
+	state, _ := keeper.Wait()
+	if !reported {
+		killAll(strangers)
+		outcome = result{Code: exitCode(state.Sys().(syscall.WaitStatus)), Failure: "the command's keeper has ended, so its processes were killed"}
 	}
-	s.tty = openTerminal()
-	s.supervise(j.signals)
-	return s.outcome(s.tty.reclaim(s.group))
+	if outcome.Overdue {
+		return fmt.Errorf("hold %q: %w: sqllock was stopped for most of the lease", lock.Name(), sqllock.ErrLost)
+	}
+	return outcome.err()
 }
 
-// The codes below are those of a shell.
-
-const interruptedCode = 128 + int(syscall.SIGINT)
-
-func signalled(s syscall.Signal) error {
-	if s == syscall.SIGINT {
-		return cli.Exit{Code: interruptedCode, Then: func() { interrupt(os.Getpid()) }}
+// startKeeper returns the keeper, and a socket that only it has the other end of.
+func startKeeper() (*os.Process, *os.File, error) {
+	path, err := self()
+	if err == nil {
+		err = adoptOrphans()
 	}
-	return cli.Exit{Code: 128 + int(s)}
+	if err != nil {
+		return nil, nil, err
+	}
+	// The far end is inherited under a number that the caller's own files do not use.
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = syscall.Close(ends[1]) }()
+	syscall.CloseOnExec(ends[0])
+	// Its arguments name neither sqllock nor the command, so "pkill -f" of those spares it.
+	keeper, err := os.StartProcess(path, []string{"keeper", KeepCommand, strconv.Itoa(ends[1])}, &os.ProcAttr{Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	return keeper, os.NewFile(uintptr(ends[0]), "keeper"), err
 }
 
-// interrupt sends INT to this process or, for 0, to its group, and dies of it.
-// A shell goes on with its script after a command that only exits with 130.
-func interrupt(pid int) {
-	signal.Reset(syscall.SIGINT)
-	_ = syscall.Kill(pid, syscall.SIGINT)
-	time.Sleep(time.Second) // another thread may be the one that takes it
+// attend gives the keeper its orders until it has reported, or died.
+func (j *Job) attend(lock *sqllock.Lock, c Command, keeper *os.Process, line *os.File) (outcome result, reported bool) {
+	done := make(chan error, 1)
+	go func() { done <- gob.NewDecoder(line).Decode(&outcome) }()
+	orders := gob.NewEncoder(line)
+	_ = orders.Encode(c) // a dead keeper shows in done
+
+	tick := time.NewTicker(min(lock.Lease()/50, lookPause)) // no event tells of a renewal
+	defer tick.Stop()
+	var received syscall.Signal
+	for lost := lock.Context().Done(); ; {
+		o := deadlines(lock)
+		o.Signal, o.Typed, received = received, typed(received), 0
+		_ = keeper.Signal(syscall.SIGCONT) // stopped, it would keep no deadline
+		_ = orders.Encode(o)
+		select {
+		case <-tick.C:
+		case <-lost:
+			lost = nil
+		case s := <-j.signals:
+			received = s.(syscall.Signal)
+		case err := <-done:
+			return outcome, err == nil
+		}
+	}
 }
 
-func cannotRun(err error) error {
-	code := 126
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		code = 127
+// deadlines is the order for the lease as it stands. The holder hears of a loss
+// when the margin begins, so the keeper acts alone only if it has not.
+func deadlines(lock *sqllock.Lock) order {
+	start := now() // read first, so that a pause here errs on the safe side
+	left, margin := lock.Left()
+	lost := start + instant(left)
+	return order{Term: lost + instant(margin/5), Kill: lost + instant(margin/2), Grace: lock.Lease() / 20, Lost: lock.Err() != nil}
+}
+
+// err is how this process is to end.
+func (r result) err() error {
+	exit := cli.Exit{Code: r.Code}
+	switch {
+	case r.Code == 0:
+		return nil
+	case r.Failure != "":
+		exit.Err = errors.New(r.Failure)
+	case r.Interrupted && r.Code == 128+int(syscall.SIGINT):
+		// A shell goes on with its script after a command that only exits with 130.
+		exit.Then = func() {
+			signal.Reset(syscall.SIGINT)
+			_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+			time.Sleep(time.Second) // another thread may be the one that takes it
+		}
 	}
-	return cli.Exit{Code: code, Err: fmt.Errorf("cannot run the command: %w", err)}
+	return exit
 }

@@ -1,10 +1,12 @@
 package sidecar
 
 import (
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -57,9 +59,13 @@ func (h *health) record(r reaper.Result, err error) {
 
 // serve answers on addr until the returned function is called.
 func (h *health) serve(addr string, logger *slog.Logger) (shutDown func(), err error) {
-	listener, err := net.Listen("tcp", strings.TrimSpace(addr))
+	addr = strings.TrimSpace(addr)
+	if _, err := strconv.Atoi(addr); err == nil {
+		addr = "127.0.0.1:" + addr
+	}
+	listener, err := net.Listen("tcp", addr)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; write 9464 for this host only, :9464 for every interface, or HOST:9464", err)
 	}
 	ok := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 	routes := http.NewServeMux()

@@ -49,7 +49,7 @@ once. Each flag can also be set as a variable, such as SQLLOCK_RETENTION.`,
 	flags.Var(cli.Duration(&s.retention, 10*time.Minute), "retention", "how long to keep a free row, from 1m")
 	flags.BoolVar(&s.once, "once", false, "sweep once and exit")
 	flags.BoolVar(&s.migrate, "migrate", false, "run the migrations first")
-	flags.StringVar(&s.listen, "listen", "", "serve /healthz, /readyz and /metrics on this `address`")
+	flags.StringVar(&s.listen, "listen", "", "serve /healthz, /readyz and /metrics on this `address`; a bare port is on 127.0.0.1")
 	return cmd
 }
 

@@ -39,8 +39,8 @@ the library refuses the chosen strategy.`,
 					return err
 				}
 				var findings []doctor.Finding
-				if note := t.localNote(); note != "" {
-					findings = append(findings, doctor.New(doctor.Warn, "store", "%s; set SQLLOCK_REQUIRE_URL=1 to make that an error", note))
+				if t.local {
+					findings = append(findings, doctor.New(doctor.Warn, "store", "this is the file %s on this host, whose locks exclude no other host", printable(t.localFile)))
 				}
 				return report(cmd, append(findings, t.examine(cmd, s)...), asJSON)
 			})

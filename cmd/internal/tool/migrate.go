@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/locks/locks/cmd/internal/cli"
 	"github.com/locks/locks/cmd/internal/connect"
@@ -36,7 +38,7 @@ func (t *tool) migrateCommand() *cobra.Command {
 	// Each step prints the version that it leaves.
 	step := func(use, short string, change func(context.Context, *sql.DB) error) *cobra.Command {
 		sub := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: cli.Run(func(cmd *cobra.Command, _ []string) error {
-			return t.withStore(cmd, func(store *connect.Store) error { return t.migrate(cmd, store.DB, change, asJSON) })
+			return t.withStore(cmd, func(store *connect.Store) error { return t.migrate(cmd, store, change, asJSON) })
 		})}
 		sub.Flags().BoolVar(&asJSON, "json", false, "print a JSON object")
 		return sub
@@ -100,17 +102,20 @@ func refuseInUse(ctx context.Context, site survey.Site) error {
 	return err
 }
 
-func (t *tool) migrate(cmd *cobra.Command, db *sql.DB, change func(context.Context, *sql.DB) error, asJSON bool) error {
+func (t *tool) migrate(cmd *cobra.Command, store *connect.Store, change func(context.Context, *sql.DB) error, asJSON bool) error {
+	db := store.DB
 	if db == nil {
 		return errNoSchema
 	}
 	if err := cli.Reach(cmd.Context(), db); err != nil {
 		return err
 	}
+	schema := migrations.InSchema(t.schema)
+	before, _, _ := schema.Version(cmd.Context(), db) // the change reports what is wrong
 	if err := change(cmd.Context(), db); err != nil {
 		return err
 	}
-	version, dirty, err := migrations.InSchema(t.schema).Version(cmd.Context(), db)
+	version, dirty, err := schema.Version(cmd.Context(), db)
 	if err != nil {
 		return err
 	}
@@ -122,11 +127,31 @@ func (t *tool) migrate(cmd *cobra.Command, db *sql.DB, change func(context.Conte
 			Version   int    `json:"version"`
 			Dirty     bool   `json:"dirty"`
 			LocalFile string `json:"local_file,omitzero"`
-			Warning   string `json:"warning,omitzero"`
-		}{version, dirty, t.localFile, t.localNote()})
+		}{version, dirty, t.localFile})
 	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.TrimSpace(fmt.Sprintln(version)+t.localNote()))
+	// A script reads the number, and a person the sentence.
+	onScreen := term.IsTerminal(int(os.Stdout.Fd()))
+	if onScreen || cmd.Name() != "version" {
+		cmd.PrintErrln("sqllock:", migrated(before, version, len(upFiles(migrationFiles[store.Dialect]))))
+	}
+	if !onScreen {
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), version)
+	}
 	return err
+}
+
+func migrated(before, after, latest int) string {
+	switch {
+	case after == 0 && before > 0:
+		return "dropped the tables"
+	case after == 0:
+		return `the database has no tables of sqllock; "sqllock migrate up" makes them`
+	case after > before:
+		return fmt.Sprintf("migrated the tables from version %d to %d; they are ready for locks", before, after)
+	case after < latest:
+		return fmt.Sprintf(`the tables are at version %d of %d; run "sqllock migrate up"`, after, latest)
+	}
+	return fmt.Sprintf("the tables are up to date, at version %d", after)
 }
 
 // upFiles returns the names of a dialect's migrations, in order.
@@ -147,11 +172,6 @@ func (t *tool) printMigrations(cmd *cobra.Command, dialect string) error {
 		cmd.PrintErrf("sqllock: these statements name no schema; run them with %q as the search_path or, on MySQL, as the database\n", t.schema)
 	}
 	w := cmd.OutOrStdout()
-	if note := t.localNote(); note != "" {
-		if _, err := fmt.Fprintln(w, "--", note); err != nil {
-			return err
-		}
-	}
 	for _, name := range upFiles(files) {
 		text, err := fs.ReadFile(files, name)
 		if err == nil {

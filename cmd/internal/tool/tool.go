@@ -2,13 +2,16 @@
 package tool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"time"
 
 	"github.com/adrg/xdg"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/locks/locks/cmd/internal/cli"
 	"github.com/locks/locks/cmd/internal/connect"
@@ -20,8 +23,21 @@ import (
 // tool holds the flags of every subcommand.
 type tool struct {
 	url, strategy, schema string
-	requireURL            bool
-	localFile             string // where the locks are kept, if no URL was given
+	local                 bool
+	localFile             string // where --local keeps the locks
+	place                 string // a digest of where the locks are, once the store is open
+}
+
+// flagSpellings are the names that flock and other tools have for our flags.
+var flagSpellings = map[string]string{
+	"timeout": "wait", "nonblock": "no-wait", "nonblocking": "no-wait", "nb": "no-wait", "nowait": "no-wait", "close": "leave-daemons",
+	"ttl": "lease", "dsn": "url", "database": "url",
+}
+
+// commandSpellings are what people type first, for each subcommand.
+var commandSpellings = map[string][]string{
+	"run": {"lock", "acquire", "exec", "flock"}, "list": {"status", "ls", "ps", "locks"}, "show": {"status", "info", "get", "inspect", "describe"},
+	"revoke": {"unlock", "release", "free", "break", "rm", "delete"}, "migrate": {"up", "init", "setup", "install"}, "doctor": {"check", "ping", "health"},
 }
 
 // Command returns the root command.
@@ -33,48 +49,52 @@ func Command() *cobra.Command {
 		Long: `Distributed locks on the database that you already run.
 
 The store is --url, or else SQLLOCK_URL: postgres://, mysql://, sqlite://PATH,
-redis://, rediss:// or zk://HOSTS/ROOT. With neither, locks are kept in a SQLite
-file, and exclude only the processes of this user on this host. Set
-SQLLOCK_REQUIRE_URL=1 wherever that would be a mistake.`,
-		Example: `  sqllock run demo -- echo hello
+redis://, rediss:// or zk://HOSTS/ROOT. With --local it is a SQLite file, whose
+locks exclude only the processes of this user on this host.`,
+		Example: `  sqllock run --local demo -- echo hello
   export SQLLOCK_URL=postgres://app@localhost/shop
   sqllock migrate up && sqllock doctor`,
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&t.url, "url", "", "the store (default $SQLLOCK_URL)")
+	flags.BoolVar(&t.local, "local", false, "use a file of this user on this host as the store")
 	flags.StringVar(&t.strategy, "strategy", "", "on a SQL store: table (the default), row or advisory; also $SQLLOCK_STRATEGY")
 	flags.StringVar(&t.schema, "schema", "", "the schema that has the tables; on MySQL, the database; also $SQLLOCK_SCHEMA")
-	flags.BoolVar(&t.requireURL, "require-url", false, "refuse to fall back on the local file; also $SQLLOCK_REQUIRE_URL")
+	root.MarkFlagsMutuallyExclusive("url", "local")
 	_ = root.RegisterFlagCompletionFunc("strategy", cobra.FixedCompletions(connect.Strategies, cobra.ShellCompDirectiveNoFileComp))
 	root.AddCommand(t.runCommand(), t.listCommand(), t.showCommand(), t.revokeCommand(), t.killCommand(), t.tickCommand(), t.migrateCommand(), t.doctorCommand(), &cobra.Command{
-		Use: job.WatchCommand, Hidden: true, Run: func(*cobra.Command, []string) { job.Watch() },
+		Use: job.KeepCommand, Hidden: true, RunE: func(_ *cobra.Command, args []string) error { return job.Keep(args) },
 	}, &cobra.Command{
-		Use: job.LaunchCommand, Hidden: true, DisableFlagParsing: true,
-		RunE: func(_ *cobra.Command, args []string) error { return job.Launch(args) },
+		Use: "version", Hidden: true, Run: func(cmd *cobra.Command, _ []string) {
+			_, _ = fmt.Fprintln(cmd.OutOrStdout(), "sqllock version", cli.Version)
+		},
+	})
+	for _, sub := range root.Commands() {
+		sub.SuggestFor = commandSpellings[sub.Name()]
+	}
+	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		return pflag.NormalizedName(cmp.Or(flagSpellings[name], name))
 	})
 	return root
 }
 
 // withStore opens the store for the length of fn. It does no I/O on it.
 func (t *tool) withStore(cmd *cobra.Command, fn func(*connect.Store) error) error {
-	err := cli.FromEnvironment(cmd.Flags(), "url", "strategy", "schema", "require-url")
+	err := cli.FromEnvironment(cmd.Flags(), "url", "strategy", "schema")
 	if err != nil {
 		return err
 	}
 	t.strategy, err = connect.Strategy(t.strategy)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if !cmd.Flags().Changed("url") {
-		if t.requireURL {
-			return cli.Usage("there is no --url or SQLLOCK_URL, and SQLLOCK_REQUIRE_URL forbids the local file")
+	case t.local:
+		if t.localFile, err = xdg.StateFile("sqllock/locks.db"); err != nil {
+			return fmt.Errorf("there is no folder for a local file: %w", err)
 		}
-		path, err := xdg.StateFile("sqllock/locks.db")
-		if err != nil {
-			return fmt.Errorf("there is no URL, and no folder for a local file: %w", err)
-		}
-		cmd.PrintErrf("sqllock: no --url or SQLLOCK_URL, so locking on this host only, in %s\n", printable(path))
-		t.url, t.localFile = "sqlite://"+path, path
+		t.url = "sqlite://" + t.localFile
+	case !cmd.Flags().Changed("url"):
+		return cli.Usage("give the store with --url or SQLLOCK_URL, which cron and sudo drop; or give --local to lock on this host only")
 	}
 	store, err := connect.Open(t.url)
 	if err != nil {
@@ -83,6 +103,9 @@ func (t *tool) withStore(cmd *cobra.Command, fn func(*connect.Store) error) erro
 	defer func() { _ = store.Close() }() // the work is done
 	if t.schema != "" && store.DB == nil {
 		return cli.Usage("a schema applies to SQL databases only")
+	}
+	if store.Address != "" {
+		t.place = digest(store.Address, t.schema, strconv.FormatBool(t.strategy == "advisory"))
 	}
 	return fn(store)
 }
@@ -97,17 +120,9 @@ func (t *tool) withLocker(cmd *cobra.Command, fn func(*sqllock.Locker) error) er
 	})
 }
 
-// localNote says that no shared store was looked at, or is empty if one was.
-func (t *tool) localNote() string {
-	if t.localFile == "" {
-		return ""
-	}
-	return "no --url or SQLLOCK_URL was given, so this is the file " + printable(t.localFile) + " on this host, whose locks exclude no other host"
-}
-
 // prepare migrates the local file.
 func (t *tool) prepare(ctx context.Context, store *connect.Store) error {
-	if t.localFile == "" {
+	if !t.local {
 		return nil
 	}
 	return migrations.InSchema(t.schema).Up(ctx, store.DB)

@@ -89,7 +89,7 @@ var lockerBugs = []bug{
 		swap("extender.Extend(attempt, h.grant, longer.length)", "extender.Extend(attempt, h.grant, time.Millisecond)"),
 		harness(redis, "extended lease", history.KeepsLock)},
 	{"run-never-kills", "cmd/internal/job/*.go",
-		swap("kill: end - lease/20}", "kill: end + 5*lease}"),
+		swap("Kill: lost + instant(margin/2),", "Kill: lost + instant(margin*50),"),
 		harness(redis, "run stopped", history.NeedsLock)},
 }
 
