@@ -24,8 +24,8 @@ const defaultMaxAdvisoryLocks = 1000
 //
 // Each lock keeps a connection of db, though never its last. A crash frees the
 // lock at once, and so does anything else that ends the connection, which the
-// holder learns only at its next renewal. Locks are exclusive, and share their
-// names with [LockTx] alone.
+// holder learns within 0.1 s and a round trip. Locks are exclusive, and share
+// their names with [LockTx] and [Table].
 func Rows(db *sql.DB) driver.Driver { return rowlock.For(db) }
 
 // Advisory returns the backend that holds locks with pg_try_advisory_lock on
@@ -34,7 +34,7 @@ func Rows(db *sql.DB) driver.Driver { return rowlock.For(db) }
 //
 // All locks of db with one lease share a connection, which is never its last.
 // A crash frees them at once, and so does anything else that ends the
-// connection, which the holders learn only at their next renewal. Locks are
+// connection, which the holders learn as for [Rows]. Locks are
 // exclusive, and share their names with [LockTx] under [WithAdvisory] alone.
 func Advisory(db *sql.DB, opts ...AdvisoryOption) driver.Driver {
 	config := advisory.Config{MaxLocks: defaultMaxAdvisoryLocks}

@@ -1,6 +1,7 @@
 package sqllock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,9 @@ type pace struct {
 
 func (h *hold) pace() pace { return pace{h.term(), h.brief} }
 
+// interval is the time from one renewal to the next.
+func (h *hold) interval() time.Duration { return min(h.term()/3, cmp.Or(h.grant.Verify, h.term())) }
+
 // renewalGroup is the holds of one Locker that have one pace. They are renewed on
 // one timer, and a goroutine runs only during a round. Its mutable fields are
 // guarded by locker.mu.
@@ -41,7 +45,7 @@ type renewalGroup struct {
 
 // enrol starts to renew h, whose last call took so long. The caller has l.mu.
 func (l *Locker) enrol(h *hold, took time.Duration) {
-	h.due = h.sent.Add(h.term() / 3)
+	h.due = h.sent.Add(h.interval())
 	if soon := h.since.Add(briefPause); h.brief && soon.Before(h.due) {
 		h.due = soon
 	}
@@ -189,7 +193,7 @@ func (c *renewalGroup) record(h *hold, sent time.Time, err error) {
 		h.timer.Reset(h.left())
 		c.locker.enrol(h, time.Since(sent))
 	case err == nil, h.brief && errors.Is(err, driver.ErrBrief):
-		h.failure, h.due, c.took = nil, sent.Add(c.term/3), time.Since(sent)
+		h.failure, h.due, c.took = nil, sent.Add(h.interval()), time.Since(sent)
 		if !h.grant.Fixed {
 			h.sent = sent
 			h.timer.Reset(h.left())

@@ -101,6 +101,10 @@ type Grant struct {
 	// only a hold that is over by then saves that call. A Fixed grant has none.
 	Brief time.Duration
 
+	// Verify, if above zero, is the longest time between two calls of Renew. It is for
+	// a grant that the store frees as soon as a session ends, whatever its lease.
+	Verify time.Duration
+
 	// Ref is the driver's own. It comes back unchanged with the grant.
 	Ref string
 }

@@ -58,6 +58,20 @@ func TestHolderHearsOfResetAndCompetesAgain(t *testing.T) {
 	})
 }
 
+// The first renewal of this lease would come long after the test has given up.
+func TestHolderIsToldThatItsSessionEnded(t *testing.T) {
+	t.Parallel()
+	everywhere(t, func(b bench) {
+		a, p := b.proxied()
+		lock := b.take(a, "job", sqllock.WithLease(time.Hour))
+		start := time.Now()
+		p.Reset()
+		b.await(lock.Context().Done(), "the holder to be told")
+		b.Logf("told after %v", time.Since(start))
+		b.is(lock.Err(), sqllock.ErrLost)
+	})
+}
+
 // To the server, a frozen holder is a connection that has gone silent.
 func TestCutOffHolderIsToldAndThenFreed(t *testing.T) {
 	t.Parallel()

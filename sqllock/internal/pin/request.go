@@ -15,6 +15,9 @@ const (
 	// AbandonGrace is how long an attempt that nobody waits for may take to be
 	// undone, before its connection is given up.
 	AbandonGrace = time.Second
+	// verifyEvery bounds how long a holder goes on after its session has ended. Only a
+	// statement can find that out, since database/sql hides a connection's socket.
+	verifyEvery = 75 * time.Millisecond
 )
 
 // Exclusive refuses a request for anything but an exclusive lock.
@@ -29,7 +32,9 @@ func Exclusive(req driver.Request) error {
 // lasts as long as the session, so the Locker must renew and end a fixed lease.
 func Grant(req driver.Request, lease time.Duration, token int64) driver.Grant {
 	req.Lease, req.Fixed = lease, false
-	return req.Grant(token)
+	g := req.Grant(token)
+	g.Verify = verifyEvery
+	return g
 }
 
 // ReleaseContext bounds the wait of a Release.
