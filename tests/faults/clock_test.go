@@ -49,9 +49,9 @@ func (c *clock) step(t *testing.T, d time.Duration) {
 	check.OK(t, os.Rename(draft, filepath.Join(c.server.Dir, "clock")))
 }
 
-// forward steps past the reaper's retention, so that every idle name is deleted
-// under the clients' hands. One name is watched: its tokens must go on rising,
-// and its tick must outlive the sweep.
+// forward steps past every lease and the reaper's retention, so that all rows are
+// deleted under the clients' hands. One name is watched: its tokens must go on
+// rising, and its tick must outlive the sweep.
 func (c *clock) forward(r *run, _ *seat, _ *rand.Rand) {
 	ctx := check.Context(r.t)
 	bystander := r.client(r.t, r.store, int(r.clients.Add(1)), r.Add, lease)
@@ -74,12 +74,9 @@ func (c *clock) forward(r *run, _ *seat, _ *rand.Rand) {
 	from := history.Now()
 	c.step(r.t, 2*time.Minute)
 	r.Add(history.Event{Kind: history.Forced, From: from, At: history.Now()})
-	table, db := "sqllock_locks", r.store.DB(r.t)
-	if !leased(r.backend) {
-		table = "sqllock_rows"
-	}
+	db := r.store.DB(r.t)
 	check.Eventually(r.t, "the reaper to delete an idle name", func() bool {
-		return check.Number(r.t, db, "SELECT count(*) FROM "+table+" WHERE name = '"+name+"'") == 0
+		return check.Number(r.t, db, "SELECT count(*) FROM sqllock_rows WHERE name = '"+name+"'") == 0
 	})
 	visit()
 	check.OK(r.t, db.Close())

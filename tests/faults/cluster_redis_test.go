@@ -35,7 +35,7 @@ func (r redisMachines) dial(t *testing.T, m machine) machine {
 }
 
 func (r redisMachines) start(w *wiring, flags []string, morePorts ...string) machine {
-	s := servers.Private(w.t, servers.Redis, slices.Concat(durableRedis, []string{"--repl-diskless-sync-delay", "0"})...)
+	s := servers.Private(w.t, servers.Redis, "--repl-diskless-sync-delay", "0")
 	return r.dial(w.t, w.rewire(s, append(flags, "--bind", inside), morePorts...))
 }
 

@@ -3,8 +3,6 @@ package faults_test
 import (
 	"context"
 	"encoding/json"
-	"os"
-	"os/exec"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,15 +15,12 @@ import (
 	"github.com/locks/locks/tests/faults/internal/worker"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/child"
-	"github.com/locks/locks/tests/internal/release1"
-	"github.com/locks/locks/tests/internal/servers"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
 const lease = time.Second
 
-// run is a storm: three clients of today's and one of release 1 at work on one
-// backend, with a reaper of each release.
+// run is a storm: client processes at work on one backend, beside a reaper.
 type run struct {
 	*backend
 	history.Log
@@ -34,7 +29,7 @@ type run struct {
 	seed    uint64
 	seats   []*seat
 	clients atomic.Int64 // how many have been started
-	deleted atomic.Int64 // rows, by today's reaper
+	deleted atomic.Int64 // rows, by the reaper
 }
 
 // seat is a place for one client after another, behind proxies of its own.
@@ -42,7 +37,6 @@ type seat struct {
 	sync.Mutex // held by the fault that is at work on it
 	proxies    network
 	store      targets.Store
-	program    string // of release 1, or empty
 	client     int
 	process    *child.Process
 	reached    chan string   // the name whose holder waits at an aimed moment
@@ -70,13 +64,11 @@ var clientRole = child.Define("client", func(o orders) error {
 var accounts = slices.Concat(worker.Slow.Names(), worker.Fast.Names())
 
 func startRun(t *testing.T, b *backend, seed uint64) *run {
-	old, err := release1.Build("tests/faults/internal/oldclient")
-	servers.Need(t, err)
 	r := &run{backend: b, t: t, admin: b.store.Locker(t), seed: seed}
 	b.openAccounts(t, accounts...)
 	r.watch()
-	for _, program := range []string{"", "", "", old} {
-		s := &seat{program: program, reached: make(chan string, 1)}
+	for range 4 {
+		s := &seat{reached: make(chan string, 1)}
 		s.store, s.proxies = b.proxied(t)
 		r.seats = append(r.seats, s)
 		r.fill(s)
@@ -112,16 +104,7 @@ func (r *run) fill(s *seat) {
 	if o.SQLite { // it runs in the clients, where the race detector makes it slow
 		o.Rest, o.Wide = 5*o.Rest, o.Wide/3
 	}
-	if s.program == "" {
-		s.process = clientRole.Start(r.t, orders{o, s.store})
-	} else {
-		text, err := json.Marshal(o)
-		check.OK(r.t, err)
-		cmd := exec.Command(s.program, string(text))
-		// A race in release 1 is past mending.
-		cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), "GORACE=atexit_sleep_ms=0 exitcode=0")
-		s.process = child.Start(r.t, cmd)
-	}
+	s.process = clientRole.Start(r.t, orders{o, s.store})
 	p, ended := s.process, make(chan struct{})
 	s.ended = ended
 	p.Expect(r.t, "ready")
@@ -137,9 +120,6 @@ func (r *run) hear(s *seat, line string) {
 	var e history.Event
 	if err := json.Unmarshal([]byte(line), &e); err != nil {
 		e = history.Event{Kind: history.Broke, Rule: history.KnownErrors, Note: "it printed " + line}
-	}
-	if e.Rule == history.KnownErrors && s.program != "" {
-		return // as are its errors
 	}
 	r.Add(e)
 	if e.Kind == history.Reached {
@@ -182,6 +162,5 @@ func (r *run) finish() {
 		}
 	}
 	// SQLite's one write lock is not fair, so the witness speaks only for itself.
-	bestEffort := func(name string) bool { return worker.IsMixed(name) || r.store.Target == targets.SQLite }
-	blame(r.t, &r.Log, r.verify(r.t, &r.Log, history.Promises{Lease: lease, BestEffort: bestEffort}, accounts...))
+	blame(r.t, &r.Log, r.verify(r.t, &r.Log, history.Promises{Lease: lease, BestEffort: r.store.Target == targets.SQLite}, accounts...))
 }

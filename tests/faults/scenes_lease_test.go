@@ -18,7 +18,7 @@ var leaseScenes = []scene{
 	{"slow grant", oneEntry, slowGrant},
 	{"slow renewal", oneEntry, slowRenewal},
 	{"cut off", networked, cutOff},
-	{"stalled heir", leased, stalledHeir},
+	{"stalled successor", leased, stalledSuccessor},
 	{"left alone", always, func(s *stage) { leftAlone(s, history.Exclusive) }},
 	{"reader left alone", isTable, func(s *stage) { leftAlone(s, history.Reader) }},
 	{"stalled waiter", ordered, stalledWaiter},
@@ -58,9 +58,9 @@ func slowGrant(s *stage) {
 	s.outlast(a.takeWith(call), b)
 }
 
-// A waiter is held up while the holder, in the same process, releases. That may
-// grant it a lease, which nothing ever renews.
-func stalledHeir(s *stage) {
+// A waiter is held up while the holder, in the same process, releases. It then
+// gets a lease that nothing ever renews.
+func stalledSuccessor(s *stage) {
 	a, b, long := s.actor(), s.actor(), 2*s.lease
 	first := a.take(history.Exclusive, forever)
 	call := a.Call(history.Exclusive, sqllock.WithLease(long), sqllock.WithoutRenewal())

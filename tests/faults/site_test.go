@@ -33,9 +33,6 @@ type setUp struct {
 	slow     bool // it runs only with -clusters
 }
 
-// With this, Redis promises as much as the others.
-var durableRedis = []string{"--appendonly", "yes", "--appendfsync", "always", "--save", ""}
-
 // setUps has the sites by name. A file that has further ones adds them in init.
 var setUps = map[string]setUp{
 	"mysql":     {start: single(servers.MySQL), backends: strategies(targets.MySQL)},
@@ -44,7 +41,7 @@ var setUps = map[string]setUp{
 	"pgbouncer": {start: pooled, backends: []targets.Target{targets.PgBouncer, targets.PgBouncer.Using("row")}},
 	"standby":   {start: replicated, backends: []targets.Target{{Name: "postgres", Kind: servers.Postgres}}},
 	"sqlite":    {start: func(*testing.T) *site { return new(site) }, backends: []targets.Target{targets.SQLite}},
-	"redis":     {start: single(servers.Redis, durableRedis...), backends: []targets.Target{{Name: "redis", Kind: servers.Redis}}},
+	"redis":     {start: single(servers.Redis), backends: []targets.Target{{Name: "redis", Kind: servers.Redis}}},
 	"redlock":   {start: redlock, backends: []targets.Target{{Name: "redlock", Kind: servers.Redis}}},
 	"zookeeper": {start: single(servers.ZooKeeper), backends: []targets.Target{{Name: "zookeeper", Kind: servers.ZooKeeper}}},
 
@@ -89,7 +86,7 @@ func pooled(t *testing.T) *site {
 func redlock(t *testing.T) *site {
 	s := new(site)
 	for range 5 {
-		server := servers.Private(t, servers.Redis, durableRedis...)
+		server := servers.Private(t, servers.Redis)
 		s.servers, s.entries = append(s.servers, server), append(s.entries, server.Addr)
 	}
 	s.url = "redis://" + strings.Join(s.entries, ",") + "?mode=redlock"

@@ -50,8 +50,8 @@ type Promises struct {
 	InSessions bool
 	// Ordered means first come, first served.
 	Ordered bool
-	// BestEffort has the names for which no progress is promised.
-	BestEffort func(name string) bool
+	// BestEffort means that no progress is promised.
+	BestEffort bool
 }
 
 // hold is a grant, with all that its holder said about it.
@@ -117,7 +117,7 @@ func Verify(events []Event, p Promises) Violations {
 			names[e.Name].waits = append(names[e.Name].waits, e)
 		}
 	}
-	for key, n := range names {
+	for _, n := range names {
 		for _, h := range n.holds {
 			v.excuse(h, excuses, p.Lease)
 			h.until = max(h.until, h.guarded)
@@ -126,7 +126,7 @@ func Verify(events []Event, p Promises) Violations {
 		v.exclusion(n.holds)
 		v.ledger(n.holds, n.writes)
 		v.ticks(n.ticks, excuses)
-		if p.BestEffort == nil || !p.BestEffort(key) {
+		if !p.BestEffort {
 			v.progress(n, troubles, p)
 		}
 	}

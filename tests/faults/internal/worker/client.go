@@ -1,5 +1,4 @@
-// Package worker is the client of the fault harness. It is compiled against
-// today's library and against release 1, and says all that it believes.
+// Package worker is the client of the fault harness. It says all that it believes.
 package worker
 
 import (

@@ -50,7 +50,7 @@ func (w *worker) wide(ctx context.Context) error {
 	time.Sleep(beat - (history.Now()-w.born)%beat)
 	waiting, cancel := context.WithTimeout(ctx, 2*w.Lease)
 	defer cancel()
-	h, err := w.Call(history.Exclusive, sqllock.WithMaxWait(0)).Acquire(waiting, w.wideName())
+	h, err := w.Call(history.Exclusive, sqllock.WithMaxWait(0)).Acquire(waiting, w.idleName())
 	if err != nil {
 		return err
 	}
@@ -72,15 +72,6 @@ func (w *worker) shapes(ctx context.Context) error {
 	defer cancel()
 	_, err := w.Once(waiting, w.pick(Jobs), time.Now().Truncate(100*time.Millisecond), func(*Hold) {})
 	return err
-}
-
-// rarities makes the calls that are neither of one name nor over with a release.
-func (w *worker) rarities(ctx context.Context) error {
-	time.Sleep(w.upTo(20 * time.Millisecond))
-	waiting, cancel := context.WithTimeout(ctx, 2*w.Lease)
-	defer cancel()
-	calls := append(newCalls(), (*worker).acquireAll)
-	return calls[w.IntN(len(calls))](w, waiting)
 }
 
 // take gets a name in one of the ways that callers do, and uses it for d.
@@ -193,7 +184,7 @@ func (w *worker) acquireAll(ctx context.Context) error {
 		holds = append(holds, call.Got(lock))
 	}
 	if w.table && !slices.ContainsFunc(holds, func(h *Hold) bool { return h.Read(ctx) != nil }) {
-		_ = setInTx(ctx, set, w.DB, w.isolation(), func(ctx context.Context, tx *sql.Tx) (err error) {
+		_ = set.InTx(ctx, w.DB, w.isolation(), func(ctx context.Context, tx *sql.Tx) (err error) {
 			for i := 0; i < len(holds) && err == nil; i++ {
 				err = holds[i].Pay(ctx, tx)
 			}

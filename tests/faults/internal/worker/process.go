@@ -84,9 +84,6 @@ func Run(o Orders, d driver.Driver, db *sql.DB) {
 	go p.obey(ctx, signals)
 	go p.readInput()
 	go Witness(ctx, o.Lease, o.Client, p.Record, func() error { return nil })
-	if Release1 && db != nil {
-		go Reap(ctx, db, o.Lease, func(int) {})
-	}
 
 	var workers sync.WaitGroup
 	for i, work := range p.jobs() {

@@ -1,10 +1,7 @@
-//go:build !release1
-
 package worker
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"slices"
 	"time"
@@ -13,25 +10,16 @@ import (
 	"github.com/locks/locks/tests/faults/internal/history"
 )
 
-// Release1 says which library this is compiled against.
-const Release1 = false
-
-// newCalls returns the jobs whose calls release 1 lacks.
-func newCalls() (jobs []job) {
-	for _, call := range []job{(*worker).acquireAny, (*worker).handOver, (*worker).minHold, (*worker).extend, (*worker).holders} {
-		jobs = append(jobs, func(w *worker, ctx context.Context) error {
-			// Not every backend has them, nor a name in the format of release 1.
-			if err := call(w, ctx); !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, sqllock.ErrNotMigrated) {
-				return err
-			}
-			return nil
-		})
+// rarities makes the calls that are neither of one name nor over with a release.
+func (w *worker) rarities(ctx context.Context) error {
+	time.Sleep(w.upTo(20 * time.Millisecond))
+	waiting, cancel := context.WithTimeout(ctx, 2*w.Lease)
+	defer cancel()
+	calls := []job{(*worker).acquireAll, (*worker).acquireAny, (*worker).handOver, (*worker).minHold, (*worker).extend, (*worker).holders}
+	if err := calls[w.IntN(len(calls))](w, waiting); !errors.Is(err, errors.ErrUnsupported) { // not every backend has them
+		return err
 	}
-	return jobs
-}
-
-func setInTx(ctx context.Context, set *sqllock.Set, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
-	return set.InTx(ctx, db, opts, fn)
+	return nil
 }
 
 func (w *worker) acquireAny(ctx context.Context) error {
