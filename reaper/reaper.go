@@ -1,9 +1,9 @@
 // Package reaper cleans up sqllock's tables on a schedule.
 //
-// It reports and clears crashed holders, drops dead waiters, and deletes rows
-// that have been free for the retention. No lock depends on it: without a reaper
-// the tables only grow. It works in short batches that skip locked rows, and any
-// number may run at once.
+// It deletes dead holders and waiters, logs each hold that ended without a
+// release, whoever found it, and keeps a week of those endings. No lock depends
+// on it: without a reaper the tables only grow. It works in short batches that
+// skip locked rows, and any number may run at once.
 package reaper
 
 import (
@@ -13,6 +13,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -21,8 +23,7 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// minRetention is far longer than any attempt to acquire may take, so that a
-// token drawn for a name with no row is above that of the row that was deleted.
+// minRetention is far longer than the time from creating a row of sqllock_rows to locking it.
 const minRetention = time.Minute
 
 // Reaper cleans up one database. It is safe for concurrent use.
@@ -35,6 +36,10 @@ type Reaper struct {
 	logger    *slog.Logger
 	observer  func(Result, error)
 	err       error // why it cannot run
+
+	served atomic.Bool // the database has done a page of work
+	mu     sync.Mutex
+	unread []int64 // the reports of failed pages, which may have been given to endings
 }
 
 // Option changes a Reaper.
@@ -44,15 +49,15 @@ type Option struct{ apply func(*Reaper) }
 // seconds first, or a descriptor. The default is "@every 1m".
 func WithSchedule(spec string) Option { return Option{func(r *Reaper) { r.spec = spec }} }
 
-// WithRetention sets how long a free row is kept, from 1 min. Tokens rise as
-// long as the server's clock never steps back by this much. The default is 10 min.
+// WithRetention sets how long the row of a free row lock is kept, from 1 min. The
+// default is 10 min.
 func WithRetention(d time.Duration) Option { return Option{func(r *Reaper) { r.retention = d }} }
 
 // WithSchema sets the schema to clean, as sqllock.WithSchema does for locks; on
 // MySQL, the database. The default is the one in which db finds the tables.
 func WithSchema(name string) Option { return Option{func(r *Reaper) { r.schema = name }} }
 
-// WithLogger sets where crashed holders and sweeps are reported. The default
+// WithLogger sets where endings and sweeps are reported. The default
 // is [slog.Default].
 func WithLogger(logger *slog.Logger) Option { return Option{func(r *Reaper) { r.logger = logger }} }
 
@@ -74,7 +79,7 @@ func New(db *sql.DB, opts ...Option) *Reaper {
 	case db == nil:
 		r.err = errors.New("the *sql.DB is nil")
 	case r.retention < minRetention:
-		r.err = fmt.Errorf("the retention is %v, and must be at least %v for tokens to rise", r.retention, minRetention)
+		r.err = fmt.Errorf("the retention is %v, and must be at least %v", r.retention, minRetention)
 	}
 	if r.err != nil {
 		r.err = fmt.Errorf("sqllock: reaper: %w: %w", driver.ErrInvalidArgument, r.err)
@@ -88,7 +93,7 @@ func (r *Reaper) Err() error { return r.err }
 // Run sweeps at once and then on the schedule, until ctx ends, and then returns
 // nil. It logs a sweep that fails and goes on, so it outlives an outage and
 // waits for the migrations. It returns early only for a bad option, or a
-// database that sqllock refuses.
+// database that sqllock refuses and that has never served this Reaper.
 func (r *Reaper) Run(ctx context.Context) error {
 	if r.err != nil {
 		return r.err
@@ -97,7 +102,7 @@ func (r *Reaper) Run(ctx context.Context) error {
 		switch _, err := r.Sweep(ctx); {
 		case ctx.Err() != nil:
 			return nil
-		case errors.Is(err, errors.ErrUnsupported), errors.Is(err, driver.ErrInvalidArgument):
+		case !r.served.Load() && (errors.Is(err, errors.ErrUnsupported) || errors.Is(err, driver.ErrInvalidArgument)):
 			return err
 		case err != nil:
 			r.logger.ErrorContext(ctx, "sweep failed, and will be tried again", "error", err)

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
-	"math/rand/v2"
 	"time"
 
 	"github.com/locks/locks/dialect"
@@ -18,16 +16,17 @@ import (
 const (
 	pageRows     = 900         // MariaDB plans a list of 1,000 keys as a join, which may lock other rows
 	pageLimit    = time.Minute // a page may have to pass over many live rows
-	keepEndings  = 7 * 24 * time.Hour
-	maxConflicts = 100 // for one page
+	maxConflicts = 100         // for one page
 )
 
 // Result counts what one sweep did.
 type Result struct {
-	Crashed     int // holders whose lease had run out
-	DeadWaiters int
-	Deleted     int // rows of names that were no longer in use
-	Duration    time.Duration
+	// Crashed, Revoked and Forced count endings: holders whose lease ran out, and
+	// those that an operator took away. Of all reapers, one counts each.
+	Crashed, Revoked, Forced int
+	DeadWaiters              int
+	Deleted                  int // rows of any table
+	Duration                 time.Duration
 }
 
 // Sweep makes one pass over the tables, in constant memory. After an error the
@@ -38,7 +37,7 @@ func (r *Reaper) Sweep(ctx context.Context) (Result, error) {
 	}
 	s, start := &sweep{Reaper: r}, time.Now()
 	var err error
-	for _, page := range []pageFunc{s.expire, s.tidy, s.rowLocks} {
+	for _, page := range []pageFunc{s.catchUp, s.expire, s.tidy, s.rowLocks} {
 		if err = s.walk(ctx, page); err != nil {
 			err = fmt.Errorf("sqllock: sweep: %w", err)
 			break
@@ -49,7 +48,7 @@ func (r *Reaper) Sweep(ctx context.Context) (Result, error) {
 		level = slog.LevelInfo
 	}
 	s.Duration = time.Since(start)
-	r.logger.Log(ctx, level, "swept", "crashed", s.Crashed, "dead_waiters", s.DeadWaiters, "deleted", s.Deleted, "took", s.Duration)
+	r.logger.Log(ctx, level, "swept", "crashed", s.Crashed, "revoked", s.Revoked, "forced", s.Forced, "dead_waiters", s.DeadWaiters, "deleted", s.Deleted, "took", s.Duration)
 	if r.observer != nil {
 		r.observer(s.Result, err)
 	}
@@ -67,53 +66,21 @@ func (s *sweep) expire(ctx context.Context, conn *sql.Conn, d store.Dialect, fro
 	if err != nil || len(names) == 0 {
 		return "", err
 	}
-	report := newReport()
-	e, err := d.Expire(ctx, conn, names, report)
-	if err != nil {
-		return "", err
-	}
-	s.Deleted, s.DeadWaiters = s.Deleted+e.Deleted, s.DeadWaiters+e.Waiters
-	for name, guard := range e.Guarded {
-		if guard == store.Ended {
-			s.logger.WarnContext(ctx, "ended the session of a guard that had outlived its lock", "name", name)
-		} else {
-			s.logger.WarnContext(ctx, "name blocked by a guard that has outlived its lock; sqllock show NAME gives the session", "name", name, "denied", guard == store.Denied)
+	_, err = s.report(ctx, conn, d, func(report int64) error {
+		e, err := d.Expire(ctx, conn, names, report)
+		s.Deleted, s.DeadWaiters = s.Deleted+e.Deleted, s.DeadWaiters+e.Waiters
+		for name, guard := range e.Guarded {
+			s.logger.WarnContext(ctx, guardNews[guard], "name", name)
 		}
-	}
-	_, err = s.report(ctx, conn, d, report)
+		return err
+	})
 	return next, err
 }
 
-// tidy reports a page of the endings that others have found, and deletes what is old.
-func (s *sweep) tidy(ctx context.Context, conn *sql.Conn, d store.Dialect, _ string) (next string, err error) {
-	report := newReport()
-	deleted, err := d.Tidy(ctx, conn, report, keepEndings.Microseconds())
-	if err != nil {
-		return "", err
-	}
-	s.Deleted += deleted
-	reported, err := s.report(ctx, conn, d, report)
-	if max(deleted, reported) >= pageRows {
-		next = "more"
-	}
-	return next, err
-}
-
-// newReport returns the mark of one page's endings, by which no other reaper reports them.
-func newReport() int64 { return 1 + rand.Int64N(math.MaxInt64) }
-
-func (s *sweep) report(ctx context.Context, conn *sql.Conn, d store.Dialect, report int64) (int, error) {
-	endings, err := d.Reported(ctx, conn, report)
-	for _, e := range endings {
-		message := "holder " + string(e.Reason)
-		if e.Reason == store.Expired {
-			message = "crashed holder cleared"
-			s.Crashed++
-		}
-		s.logger.LogAttrs(ctx, slog.LevelWarn, message, slog.String("name", e.Name), slog.String("owner", e.Owner), slog.Int64("token", e.Token),
-			slog.Time("acquired_at", e.Since.UTC()), slog.Time("expired_at", e.EndedAt.UTC()))
-	}
-	return len(endings), err
+var guardNews = map[store.Outcome]string{
+	store.Locked: "name blocked by a guard that has outlived its lock; it is ended a lease after the lock",
+	store.Ended:  "ended the session of a guard that had outlived its lock",
+	store.Denied: "name blocked by a guard that has outlived its lock, and this user may not end its session; see sqllock show NAME",
 }
 
 // pageFunc cleans up the rows after a name, and returns the last name that it
@@ -147,7 +114,9 @@ func (s *sweep) run(ctx context.Context, page pageFunc, after string) (last stri
 		last, err = page(ctx, conn, d, after)
 		return err
 	})
-	if err != nil && ctx.Err() != nil {
+	if err == nil {
+		s.served.Store(true)
+	} else if ctx.Err() != nil {
 		return "", ctx.Err()
 	}
 	return last, err

@@ -74,6 +74,8 @@ type Reader interface {
 	Neighbours(ctx context.Context, conn *sql.Conn, low, high string) (below, above string, err error)
 	// LastTick returns the zero time for a name that has none, and the server's clock.
 	LastTick(ctx context.Context, conn *sql.Conn, name string) (tick, now time.Time, err error)
+	// FirstTick returns the first name that has a tick, or "".
+	FirstTick(ctx context.Context, conn *sql.Conn) (name string, err error)
 	// Endings returns the latest endings, of one name or of "" for all, newest first.
 	Endings(ctx context.Context, conn *sql.Conn, name string, limit int) ([]Ending, error)
 	// Reported returns the endings that have a report.

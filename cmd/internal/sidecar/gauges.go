@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"database/sql"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/locks/locks/cmd/internal/survey"
+	"github.com/locks/locks/internal/store"
 )
 
 const countPause = 15 * time.Second
@@ -95,7 +97,11 @@ func (g *gauges) count(ctx context.Context, site survey.Site) error {
 	if err != nil {
 		return err
 	}
-	rows, bytes, err := site.Size(ctx)
+	var rows, bytes int64
+	err = site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		rows, bytes, err = d.(store.Inspector).Size(ctx, conn)
+		return err
+	})
 	if err != nil {
 		return err
 	}

@@ -20,9 +20,9 @@ import (
 
 // health is what the sidecar's routes report.
 type health struct {
-	ready                                           atomic.Bool // the last sweep succeeded
-	sweeps, failures, crashed, deadWaiters, deleted prometheus.Counter
-	lastSuccess, lastDuration                       prometheus.Gauge
+	ready                                                            atomic.Bool // the last sweep succeeded
+	sweeps, failures, crashed, revoked, forced, deadWaiters, deleted prometheus.Counter
+	lastSuccess, lastDuration                                        prometheus.Gauge
 }
 
 func newHealth() *health {
@@ -35,9 +35,11 @@ func newHealth() *health {
 	return &health{
 		sweeps:       counter("sweeps_total", "Sweeps, failed ones included."),
 		failures:     counter("failures_total", "Sweeps that failed."),
-		crashed:      counter("crashed_holders_total", "Holders cleared after their lease ran out."),
+		crashed:      counter("crashed_holders_total", "Holders whose lease ran out."),
+		revoked:      counter("revoked_holders_total", "Holders that were revoked."),
+		forced:       counter("forced_holders_total", "Holders that were forced out."),
 		deadWaiters:  counter("dead_waiters_total", "Waiters dropped from a queue."),
-		deleted:      counter("deleted_rows_total", "Rows of unused names that were deleted."),
+		deleted:      counter("deleted_rows_total", "Rows deleted from any table."),
 		lastSuccess:  gauge("last_success_timestamp_seconds", "When a sweep last succeeded."),
 		lastDuration: gauge("last_duration_seconds", "How long the last sweep took."),
 	}
@@ -46,6 +48,8 @@ func newHealth() *health {
 func (h *health) record(r reaper.Result, err error) {
 	h.sweeps.Inc()
 	h.crashed.Add(float64(r.Crashed))
+	h.revoked.Add(float64(r.Revoked))
+	h.forced.Add(float64(r.Forced))
 	h.deadWaiters.Add(float64(r.DeadWaiters))
 	h.deleted.Add(float64(r.Deleted))
 	h.lastDuration.Set(r.Duration.Seconds())

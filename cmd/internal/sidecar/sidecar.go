@@ -34,9 +34,9 @@ func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "sqllock-reaper",
 		Short: "Clean up sqllock's tables on a schedule",
-		Long: `Clean up sqllock's tables on a schedule: report and clear crashed holders, drop
-dead waiters, and delete rows that are no longer in use. Any number may run at
-once. Each flag can also be set as a variable, such as SQLLOCK_RETENTION.`,
+		Long: `Clean up sqllock's tables on a schedule: delete dead holders and waiters, and log
+each hold that ended without a release. Any number may run at once. Each flag
+can also be set as a variable, such as SQLLOCK_SCHEDULE.`,
 		Example: `  sqllock-reaper --url postgres://reaper@localhost/shop --listen 127.0.0.1:9464
   SQLLOCK_URL=mysql://reaper@localhost/shop sqllock-reaper --once`,
 		Args: cobra.NoArgs,
@@ -46,7 +46,7 @@ once. Each flag can also be set as a variable, such as SQLLOCK_RETENTION.`,
 	flags.StringVar(&s.url, "url", "", "the database: postgres://, mysql:// or sqlite://PATH")
 	flags.StringVar(&s.schema, "schema", "", "the schema that has the tables; on MySQL, the database")
 	flags.StringVar(&s.schedule, "schedule", "@every 1m", "when to sweep, as a cron spec")
-	flags.Var(cli.Duration(&s.retention, 10*time.Minute), "retention", "how long to keep a free row, from 1m")
+	flags.Var(cli.Duration(&s.retention, 10*time.Minute), "retention", "how long to keep the row of a free row lock, from 1m")
 	flags.BoolVar(&s.once, "once", false, "sweep once and exit")
 	flags.BoolVar(&s.migrate, "migrate", false, "run the migrations first")
 	flags.StringVar(&s.listen, "listen", "", "serve /healthz, /readyz and /metrics on this `address`; a bare port is on 127.0.0.1")
@@ -103,7 +103,11 @@ func (s *sidecar) run(cmd *cobra.Command, _ []string) error {
 	switch {
 	case err != nil:
 	case s.once:
-		_, err = r.Sweep(ctx)
+		var did reaper.Result
+		if did, err = r.Sweep(ctx); err == nil {
+			cmd.PrintErrf("sqllock-reaper: swept once: found %d crashed, %d revoked and %d forced-out holders and %d dead waiters, and deleted %d rows\n",
+				did.Crashed, did.Revoked, did.Forced, did.DeadWaiters, did.Deleted)
+		}
 	default:
 		s.logger.Info("reaper started", "schedule", s.schedule, "retention", s.retention)
 		err = r.Run(ctx)

@@ -35,13 +35,16 @@ type Site struct {
 // Name is all that is known of one name.
 type Name struct {
 	queue.Queue
-	Holders  []driver.Info
-	Waiters  []driver.Waiter
-	LastTick time.Time // zero if there is none, and in Walk
-	// Blocked says that a guard has outlived its holder.
-	Blocked bool
-	// Blockers is filled only by Look.
+	Holders []driver.Info
+	Waiters []driver.Waiter
+	Blocked bool // a guard has outlived its holder
+
+	LastTick time.Time // from Read and Look; zero if there is none
+
+	// These come only from Look.
 	Blockers []store.Blocker
+	Endings  []store.Ending // the last, if any
+	Cycle    []string       // the names of a deadlock that a waiter is in, from this one on
 }
 
 // Do borrows a connection for one step, so a slow reader of the output holds none.
@@ -143,37 +146,75 @@ func (s Site) Read(ctx context.Context, name string) (n Name, err error) {
 		if len(found) > 0 {
 			n = nameOf(found[0])
 		}
-		n.LastTick, n.Now, err = d.LastTick(ctx, conn, name)
+		n.LastTick, _, err = d.LastTick(ctx, conn, name)
 		return err
 	})
 	return n, err
 }
 
-// Look is Read with the sessions that bear on the name, under every strategy.
+// Look is Read with all else that bears on the name, under every strategy.
 func (s Site) Look(ctx context.Context, name string) (Name, error) {
-	blockers, err := s.blockers(ctx, name)
+	var blockers []store.Blocker
+	err := s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		blockers, err = d.(store.Inspector).Blockers(ctx, s.DB, conn, name, s.Schema != "")
+		return err
+	})
 	if err != nil {
 		return Name{}, err
 	}
 	n, err := s.Read(ctx, name)
-	n.Blockers = blockers
-	n.Blocked = slices.ContainsFunc(blockers, n.Outlived)
+	if err != nil {
+		return n, err
+	}
+	n.Blockers, n.Blocked = blockers, slices.ContainsFunc(blockers, n.Outlived)
+	err = s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		if !d.(store.Catalog).Has("sqllock_endings") {
+			return nil
+		}
+		if n.Endings, err = d.Endings(ctx, conn, name, 1); err == nil {
+			n.Cycle, err = cycle(ctx, conn, d, n.Queue)
+		}
+		return err
+	})
 	return n, err
 }
 
-func (s Site) blockers(ctx context.Context, name string) (found []store.Blocker, err error) {
-	err = s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-		found, err = d.(store.Inspector).Blockers(ctx, s.DB, conn, name, s.Schema != "")
-		return err
-	})
-	return found, err
+// cycle looks for a deadlock among the waits of a queue. It reads more and more
+// names, each time in one snapshot, until it has all that those waits lead to.
+func cycle(ctx context.Context, conn *sql.Conn, d store.Dialect, of queue.Queue) ([]string, error) {
+	g, names := queue.Graph{of.Name: of}, []string{of.Name}
+	for {
+		for _, r := range g[of.Name].Rows {
+			if len(r.Under) == 0 {
+				continue
+			}
+			if found, _ := g.Cycle(of.Name, r.Position); found != nil {
+				return found, nil
+			}
+			names = append(names, g.Needs(of.Name, r.Position)...)
+		}
+		slices.Sort(names)
+		if names = slices.Compact(names); len(names) == len(g) {
+			return nil, nil
+		}
+		queues, err := d.Queues(ctx, conn, names)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			g[name] = queue.Queue{}
+		}
+		for _, q := range queues {
+			g[q.Name] = q
+		}
+	}
 }
 
-// Outlived reports whether b is a guard whose holder has gone.
+// Outlived reports whether b is a guard whose holder has gone. One without a
+// position has all of a SQLite file.
 func (n Name) Outlived(b store.Blocker) bool {
-	return b.Open && b.Kind == store.ByGuard && slices.ContainsFunc(n.Rows, func(r queue.Row) bool {
-		return (r.Position == b.Position || b.Position == 0) && !r.Until.After(n.Now)
-	})
+	return b.Open && b.Kind == store.ByGuard && (b.Position == 0 && len(n.Holders) == 0 ||
+		slices.ContainsFunc(n.Rows, func(r queue.Row) bool { return r.Position == b.Position && !r.Until.After(n.Now) }))
 }
 
 // End runs the End of a [store.BlockerSession].
@@ -187,9 +228,7 @@ func (s Site) End(ctx context.Context, statement string) error {
 // HeldRow looks for a row lock that is held.
 func (s Site) HeldRow(ctx context.Context) (held store.HeldRow, err error) {
 	err = s.pages(ctx, "", func(ctx context.Context, conn *sql.Conn, d store.Dialect, from string) (next string, err error) {
-		if d.(store.Catalog).Has("sqllock_rows") {
-			held, next, err = d.(store.Inspector).HeldRow(ctx, conn, from)
-		}
+		held, next, err = d.(store.Inspector).HeldRow(ctx, conn, from)
 		return next, err
 	}, nil)
 	return held, err
@@ -200,13 +239,4 @@ func (s Site) ResetTick(ctx context.Context, name string) error {
 	return s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
 		return d.(store.Inspector).ResetTick(ctx, conn, name)
 	})
-}
-
-// Size returns the rows of the lock table, and the bytes of all the tables.
-func (s Site) Size(ctx context.Context) (rows, bytes int64, err error) {
-	err = s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-		rows, bytes, err = d.(store.Inspector).Size(ctx, conn)
-		return err
-	})
-	return rows, bytes, err
 }

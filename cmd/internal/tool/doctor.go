@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -100,18 +101,55 @@ func (t *tool) examine(cmd *cobra.Command, s *connect.Store) []doctor.Finding {
 	if err := t.prepare(ctx, s); err != nil {
 		return []doctor.Finding{outcome("schema", "", doctor.Fail, err)}
 	}
-	findings, err := t.examineServer(ctx, s.DB, probe)
+	var (
+		findings   []doctor.Finding
+		unmigrated = -1 // the line that says so
+		works      bool
+	)
+	add := func(topic, good string, level doctor.Level, err error) {
+		switch {
+		case !errors.Is(err, sqllock.ErrNotMigrated):
+		case unmigrated >= 0: // one cause gets one line
+			return
+		default:
+			unmigrated = len(findings)
+		}
+		findings = append(findings, outcome(topic, good, level, err))
+	}
+	site := survey.Site{DB: s.DB, Schema: t.schema, Lenient: true}
+	var seen store.Catalog
+	err := site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		seen = d.(store.Catalog)
+		findings, err = d.Diagnose(ctx, conn)
+		return err
+	})
 	if err != nil {
 		return []doctor.Finding{outcome("server", "", doctor.Fail, err)}
 	}
-	findings = append(findings, t.examineSchema(ctx, s))
-	works := false
+	err = cmp.Or(seen.Unsound(), seen.Check(store.LockTable))
+	add("tables", fmt.Sprintf("those in schema %q have their keys and columns", seen.SchemaName()), doctor.Fail, err)
+	if err == nil {
+		add("privileges", "this user can delete dead rows, as waiters and the reaper do", doctor.Warn, site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
+			_, err := d.Expire(ctx, conn, []string{probe}, 0) // there is no such row
+			return err
+		}))
+	}
+	// This only warns: tables made by another tool have no version.
+	latest := len(upFiles(migrationFiles[s.Dialect]))
+	version, dirty, err := migrations.InSchema(t.schema).Version(ctx, s.DB)
+	if err == nil && (dirty || version < latest) {
+		err = fmt.Errorf("migration %d is not recorded as done; unless another tool keeps the tables, %w", latest, sqllock.ErrNotMigrated)
+	}
+	add("schema", fmt.Sprintf("at migration %d, and this program needs %d", version, latest), doctor.Warn, err)
 	for _, strategy := range connect.Strategies {
 		level, err := doctor.Warn, try(strategy)
 		if strategy == cmp.Or(t.strategy, connect.Strategies[0]) {
 			level, works = doctor.Fail, err == nil
+			if unmigrated >= 0 && errors.Is(err, sqllock.ErrNotMigrated) {
+				findings[unmigrated].Level = level
+			}
 		}
-		findings = append(findings, outcome("strategy "+strategy, "safe here, and this user has the privileges for it", level, err))
+		add("strategy "+strategy, "safe here, and this user has the privileges for it", level, err)
 	}
 	// The library has the last word. If it takes a lock, the chosen strategy does
 	// not rest on whatever else is wrong.
@@ -121,40 +159,4 @@ func (t *tool) examine(cmd *cobra.Command, s *connect.Store) []doctor.Finding {
 		}
 	}
 	return findings
-}
-
-func (t *tool) examineServer(ctx context.Context, db *sql.DB, probe string) (findings []doctor.Finding, err error) {
-	site := survey.Site{DB: db, Schema: t.schema, Lenient: true}
-	err = site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-		findings, err = d.Diagnose(ctx, conn)
-		if err != nil {
-			return err
-		}
-		seen := d.(store.Catalog)
-		findings = append(findings, outcome("tables", fmt.Sprintf("those in schema %q have their keys and columns", seen.SchemaName()),
-			doctor.Fail, cmp.Or(seen.Unsound(), seen.Check(store.LockTable))))
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	err = site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
-		_, err := d.Expire(ctx, conn, []string{probe}, 0) // there is no such row
-		return err
-	})
-	if err != nil {
-		err = fmt.Errorf("this user cannot run the reaper: %w", err)
-	}
-	return append(findings, outcome("privileges", "this user can delete rows, as the reaper does", doctor.Warn, err)), nil
-}
-
-// examineSchema only warns: tables made by another tool have no version, and
-// the strategies show whether they work.
-func (t *tool) examineSchema(ctx context.Context, s *connect.Store) doctor.Finding {
-	latest := len(upFiles(migrationFiles[s.Dialect]))
-	version, dirty, err := migrations.InSchema(t.schema).Version(ctx, s.DB)
-	if err == nil && (dirty || version < latest) {
-		err = fmt.Errorf("migration %d of %d is not recorded as done; unless another tool keeps the tables, %w", latest, latest, sqllock.ErrNotMigrated)
-	}
-	return outcome("schema", fmt.Sprintf("version %d, and this release needs %d", version, latest), doctor.Warn, err)
 }

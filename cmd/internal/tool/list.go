@@ -2,7 +2,6 @@ package tool
 
 import (
 	"bufio"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -51,7 +50,7 @@ func (t *tool) listCommand() *cobra.Command {
 				if !t.usesTable() {
 					return cli.Usage("%s locks cannot be listed, since the server keeps no list of their names; use sqllock show NAME", t.strategy)
 				}
-				once := func() error { return list(cmd.Context(), v, prefix, cmd.OutOrStdout(), asJSON) }
+				once := func() error { return list(cmd, v, prefix, asJSON) }
 				if watch {
 					return repeat(cmd, interval, asJSON, once)
 				}
@@ -65,7 +64,7 @@ func (t *tool) listCommand() *cobra.Command {
 	return cmd
 }
 
-// repeat outlives an outage, unless it starts in one.
+// repeat outlasts any failure of a store that has answered once.
 func repeat(cmd *cobra.Command, interval time.Duration, asJSON bool, once func() error) error {
 	for first := true; ; first = false {
 		heading := time.Now().Format(time.DateTime) + "\n"
@@ -80,7 +79,7 @@ func repeat(cmd *cobra.Command, interval time.Duration, asJSON bool, once func()
 		if _, err := io.WriteString(cmd.OutOrStdout(), heading); err != nil {
 			return err
 		}
-		if err := once(); !first && errors.Is(err, sqllock.ErrUnavailable) {
+		if err := once(); !first && err != nil {
 			cmd.PrintErrln("sqllock:", cli.Clean(err.Error()))
 		} else if err != nil {
 			return err
@@ -97,14 +96,15 @@ type entry struct {
 	Sessions []session `json:"sessions,omitzero"`
 }
 
-func list(ctx context.Context, v view, prefix string, w io.Writer, asJSON bool) error {
-	buffered := bufio.NewWriter(w)
+func list(cmd *cobra.Command, v view, prefix string, asJSON bool) error {
+	ctx, buffered := cmd.Context(), bufio.NewWriter(cmd.OutOrStdout())
 	var out listWriter = &tableWriter{table: tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)}
 	if asJSON {
 		out = &arrayWriter{w: buffered}
 	}
-	explained := 0
+	explained, empty := 0, true
 	err := v.Walk(ctx, prefix, func(n survey.Name) error {
+		empty = false
 		e := entry{Waiters: waitersOf(n), Blocked: n.Blocked}
 		if n.Blocked && explained < explainedNames {
 			explained++
@@ -126,6 +126,9 @@ func list(ctx context.Context, v view, prefix string, w io.Writer, asJSON bool) 
 		return nil
 	})
 	if err == nil { // an array that was cut short must not parse
+		if empty {
+			noPatterns(cmd, prefix)
+		}
 		err = out.end()
 	}
 	return errors.Join(err, buffered.Flush())

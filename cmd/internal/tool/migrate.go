@@ -1,13 +1,13 @@
 package tool
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,6 +16,7 @@ import (
 	"github.com/locks/locks/cmd/internal/cli"
 	"github.com/locks/locks/cmd/internal/connect"
 	"github.com/locks/locks/cmd/internal/survey"
+	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/migrations"
 	"github.com/locks/locks/sqllock"
 )
@@ -51,7 +52,7 @@ func (t *tool) migrateCommand() *cobra.Command {
 		}
 		return migrations.InSchema(t.schema).Down(ctx, db)
 	})
-	down.Flags().BoolVar(&force, "force", false, "drop them even while locks are held")
+	down.Flags().BoolVar(&force, "force", false, "drop them even while locks are held or ticks are on record")
 	cmd.AddCommand(
 		step("up", "Bring the schema up to date; safe to repeat, and from many hosts at once", func(ctx context.Context, db *sql.DB) error {
 			return migrations.InSchema(t.schema).Up(ctx, db)
@@ -78,28 +79,43 @@ func (t *tool) migrateCommand() *cobra.Command {
 	return cmd
 }
 
-// refuseInUse fails if a lock is held in the tables. Advisory locks are not in them.
+// refuseInUse fails if the tables have a holder or a tick. Advisory locks are not in them.
 func refuseInUse(ctx context.Context, site survey.Site) error {
-	inUse := func(what string) error {
-		return cli.Exit{Code: cli.ExitBusy, Err: fmt.Errorf("%s is in use, and dropping the tables would free it under its holder; see sqllock show, or give --force", what)}
+	refuse := func(format string, args ...any) error {
+		return cli.Exit{Code: cli.ExitBusy, Err: fmt.Errorf(format+"; give --force to drop the tables all the same", args...)}
 	}
-	err := site.Walk(ctx, "", func(n survey.Name) error {
+	var (
+		ticked string
+		exist  bool
+	)
+	err := site.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		if exist = d.(store.Catalog).Has("sqllock_locks"); exist {
+			ticked, err = d.FirstTick(ctx, conn)
+		}
+		return err
+	})
+	if errors.Is(err, sqllock.ErrNotMigrated) {
+		return refuse("the tables are not up to date, so their holders and ticks cannot be read")
+	} else if err != nil || !exist {
+		return err
+	}
+	err = site.Walk(ctx, "", func(n survey.Name) error {
 		if len(n.Holders) == 0 && !n.Blocked {
 			return nil
 		}
-		return inUse(strconv.Quote(n.Name))
+		return refuse("%q is in use, and would be freed under its holder", n.Name)
 	})
-	if err != nil && !errors.Is(err, sqllock.ErrNotMigrated) {
+	if err != nil {
 		return err
 	}
-	row, err := site.HeldRow(ctx)
-	switch {
-	case row.Name != "":
-		return inUse(strconv.Quote(row.Name))
+	switch row, err := site.HeldRow(ctx); {
 	case row.Found:
-		return inUse("a row lock")
+		return refuse("%s is in use, and would be freed under its holder", cmp.Or(printable(row.Name), "a row lock"))
+	case err == nil && ticked != "":
+		return refuse("ticks are on record, such as that of %q, and their jobs could run again", ticked)
+	default:
+		return err
 	}
-	return err
 }
 
 func (t *tool) migrate(cmd *cobra.Command, store *connect.Store, change func(context.Context, *sql.DB) error, asJSON bool) error {

@@ -62,6 +62,7 @@ func (t *tool) revokeCommand() *cobra.Command {
 	var (
 		force bool
 		wait  waitFlag
+		token int64
 	)
 	cmd := &cobra.Command{
 		Use:   "revoke NAME",
@@ -81,12 +82,21 @@ With --force or --wait, the exit code is 75 if the name is still not free.`,
 			}
 			return t.withView(cmd, func(l *sqllock.Locker, v view) error {
 				r := revocation{locker: l, view: v, name: args[0], out: cmd.OutOrStdout()}
+				if cmd.Flags().Changed("token") {
+					r.token, r.only = token, []sqllock.Option{sqllock.IfToken(token)}
+				}
+				defer func() {
+					if len(r.before.Holders) == 0 {
+						noPatterns(cmd, r.name)
+					}
+				}()
 				return r.run(cmd.Context(), force, wait)
 			})
 		}),
 	}
 	wait.flags = cmd.Flags()
 	cmd.Flags().BoolVar(&force, "force", false, "free the lock at once, though its holder may still be at work")
+	cmd.Flags().Int64Var(&token, "token", 0, "only the holder with this `token`; exit 70 if it no longer holds the name")
 	cmd.Flags().VarPF(&wait, "wait", "w", "return once those holders have gone and nothing blocks the name, or after this long").NoOptDefVal = noLimit
 	return cmd
 }
@@ -96,7 +106,9 @@ type revocation struct {
 	view   view
 	name   string
 	out    io.Writer
-	before survey.Name
+	token  int64 // or 0 for every holder
+	only   []sqllock.Option
+	before survey.Name // with only the holders that are meant
 }
 
 func (r *revocation) run(ctx context.Context, force bool, wait waitFlag) (err error) {
@@ -108,9 +120,12 @@ func (r *revocation) run(ctx context.Context, force bool, wait waitFlag) (err er
 	if err != nil {
 		return err
 	}
+	r.before.Holders = slices.DeleteFunc(r.before.Holders, func(h sqllock.Info) bool { return r.token != 0 && h.Token != r.token })
 	write, cancel := context.WithTimeout(ctx, writeLimit)
 	defer cancel()
-	if err := takeAway(write, r.name); err != nil {
+	if err := takeAway(write, r.name, r.only...); errors.Is(err, sqllock.ErrLost) {
+		return cli.Exit{Code: cli.ExitLost, Err: fmt.Errorf("token %d does not hold %q, so nothing was done; see sqllock show", r.token, r.name)}
+	} else if err != nil {
 		n, _ := r.view.Look(ctx, r.name) // the first error is the news
 		blocker := inTheWay(n, func(s session) bool { return s.Blocks || s.Kind == store.ByGuard })
 		if blocker != nil && (write.Err() != nil || errors.Is(err, store.ErrConflict)) {
@@ -154,8 +169,7 @@ func (r *revocation) obstacle(n survey.Name) error {
 	if at := slices.IndexFunc(n.Holders, r.remains); at >= 0 {
 		return fmt.Errorf("%q is still held by %s", r.name, printable(n.Holders[at].Owner))
 	}
-	// A row or advisory lock of the same name is another lock. It counts only if
-	// there was nothing else for the operator to mean.
+	// A row or advisory lock counts only if there was nothing else for the operator to mean.
 	return inTheWay(n, func(s session) bool { return s.Blocks && (s.Kind == store.ByGuard || len(r.before.Holders) == 0) })
 }
 
@@ -168,7 +182,7 @@ func (r *revocation) conclude(n survey.Name, mustBeFree bool) error {
 	case err != nil:
 		_, err = fmt.Fprintln(r.out, err)
 	case len(n.Holders) > 0:
-		_, err = fmt.Fprintf(r.out, "%q has passed to %s\n", r.name, printable(n.Holders[0].Owner))
+		_, err = fmt.Fprintf(r.out, "%q is now held by %s\n", r.name, printable(n.Holders[0].Owner))
 	default:
 		_, err = fmt.Fprintf(r.out, "%q is free\n", r.name)
 	}

@@ -23,18 +23,21 @@ func (t *tool) showCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show NAME",
 		Short: "Say why a lock cannot be had",
-		Long: `Say why a lock cannot be had: its holders, its queue, its last tick, and each
-session of the server that has a guard, a row lock or an advisory lock on it,
-with the statement that would end that session.`,
+		Long: `Say why a lock cannot be had: its holders, its queue, any deadlock, its last
+ending and tick, and each session of the server that has a guard, a row lock or
+an advisory lock on it, with the statement that would end that session.`,
 		Example: "  sqllock show order:42",
 		Args:    oneName,
 		RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
 			return t.withView(cmd, func(_ *sqllock.Locker, v view) error {
 				n, err := v.Look(cmd.Context(), args[0])
-				switch {
-				case err != nil:
+				if err != nil {
 					return err
-				case asJSON:
+				}
+				if detailOf(n).State == "free" {
+					noPatterns(cmd, n.Name)
+				}
+				if asJSON {
 					return writeJSON(cmd.OutOrStdout(), detailOf(n))
 				}
 				return detailOf(n).write(cmd.OutOrStdout())
@@ -46,16 +49,21 @@ with the statement that would end that session.`,
 }
 
 type detail struct {
-	Name     string    `json:"name"`
-	State    string    `json:"state"`
-	Holders  []holder  `json:"holders"`
-	Waiters  []waiter  `json:"waiters"`
-	Sessions []session `json:"sessions"`
-	LastTick time.Time `json:"last_tick,omitzero"`
+	Name       string    `json:"name"`
+	State      string    `json:"state"`
+	Holders    []holder  `json:"holders"`
+	Waiters    []waiter  `json:"waiters"`
+	Sessions   []session `json:"sessions"`
+	LastTick   time.Time `json:"last_tick,omitzero"`
+	LastEnding ending    `json:"last_ending,omitzero"`
+	Deadlock   []string  `json:"deadlock,omitzero"`
 }
 
 func detailOf(n survey.Name) detail {
-	d := detail{n.Name, "free", holdersOf(n), waitersOf(n), sessionsOf(n), n.LastTick.UTC()}
+	d := detail{n.Name, "free", holdersOf(n), waitersOf(n), sessionsOf(n), n.LastTick.UTC(), ending{}, n.Cycle}
+	for _, e := range n.Endings {
+		d.LastEnding = endingOf(e)
+	}
 	switch {
 	case n.Blocked:
 		d.State = "blocked"
@@ -72,7 +80,7 @@ func (d detail) write(w io.Writer) error {
 	}
 	line("name", "%s", printable(d.Name))
 	if d.State == "blocked" {
-		line("state", "blocked: a guarded transaction has outlived its lock, and only its end frees the name")
+		line("state", "blocked: a guarded transaction has outlived its lock; a waiter or the reaper ends it a lease later")
 	} else {
 		line("state", "%s", d.State)
 	}
@@ -87,6 +95,9 @@ func (d detail) write(w io.Writer) error {
 	}
 	if more := len(d.Waiters) - shownLines; more > 0 {
 		line("", "and %d more", more)
+	}
+	for i, name := range d.Deadlock {
+		line("deadlock", "the holder of %q waits for %q", name, d.Deadlock[(i+1)%len(d.Deadlock)])
 	}
 	for _, s := range d.Sessions {
 		switch {
@@ -106,6 +117,9 @@ func (d detail) write(w io.Writer) error {
 	}
 	if slices.ContainsFunc(d.Sessions, func(s session) bool { return s.Unsure }) {
 		line("", "the server cannot tell which it is, so some of these may have nothing to do with the name")
+	}
+	if e := d.LastEnding; e.Reason != "" {
+		line("last ending", "%s at %s: %s (token %d, held %s)", e.Reason, e.EndedAt.Format(time.RFC3339), printable(e.Owner), e.Token, e.held())
 	}
 	line("last tick", "%s", tickText(d.LastTick))
 	return table.Flush()

@@ -38,6 +38,7 @@ var flagSpellings = map[string]string{
 var commandSpellings = map[string][]string{
 	"run": {"lock", "acquire", "exec", "flock"}, "list": {"status", "ls", "ps", "locks"}, "show": {"status", "info", "get", "inspect", "describe"},
 	"revoke": {"unlock", "release", "free", "break", "rm", "delete"}, "migrate": {"up", "init", "setup", "install"}, "doctor": {"check", "ping", "health"},
+	"history": {"log", "logs", "endings"},
 }
 
 // Command returns the root command.
@@ -62,7 +63,7 @@ locks exclude only the processes of this user on this host.`,
 	flags.StringVar(&t.schema, "schema", "", "the schema that has the tables; on MySQL, the database; also $SQLLOCK_SCHEMA")
 	root.MarkFlagsMutuallyExclusive("url", "local")
 	_ = root.RegisterFlagCompletionFunc("strategy", cobra.FixedCompletions(connect.Strategies, cobra.ShellCompDirectiveNoFileComp))
-	root.AddCommand(t.runCommand(), t.listCommand(), t.showCommand(), t.revokeCommand(), t.killCommand(), t.tickCommand(), t.migrateCommand(), t.doctorCommand(), &cobra.Command{
+	root.AddCommand(t.runCommand(), t.listCommand(), t.showCommand(), t.historyCommand(), t.revokeCommand(), t.killCommand(), t.tickCommand(), t.migrateCommand(), t.doctorCommand(), &cobra.Command{
 		Use: job.KeepCommand, Hidden: true, RunE: func(_ *cobra.Command, args []string) error { return job.Keep(args) },
 	}, &cobra.Command{
 		Use: "version", Hidden: true, Run: func(cmd *cobra.Command, _ []string) {

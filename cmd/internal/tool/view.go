@@ -3,6 +3,8 @@ package tool
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,6 +60,17 @@ func oneName(cmd *cobra.Command, args []string) error {
 		return cli.Usage("%w", err)
 	}
 	return nil
+}
+
+// noPatterns explains why a pattern has found nothing.
+func noPatterns(cmd *cobra.Command, typed string) {
+	if at := strings.IndexAny(typed, "*?%"); at >= 0 {
+		spelling := "sqllock list"
+		if at > 0 {
+			spelling += " " + strconv.Quote(typed[:at])
+		}
+		cmd.PrintErrf("sqllock: %q is plain text here, and no pattern; for the names that start alike, write: %s\n", typed[at:at+1], cli.Clean(spelling))
+	}
 }
 
 // tickKeeper is a driver that gives the commands its records of Once.

@@ -11,12 +11,11 @@ import (
 
 // Diagnose implements store.Dialect.
 func (m *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Finding, error) {
-	s, err := settings(ctx, conn, "innodb_flush_log_at_trx_commit", "log_bin", "sync_binlog", "binlog_format", "wait_timeout", "idle_transaction_timeout")
+	s, err := settings(ctx, conn, "innodb_flush_log_at_trx_commit", "log_bin", "sync_binlog", "binlog_format")
 	if err != nil {
 		return nil, err
 	}
 	flushed := s["innodb_flush_log_at_trx_commit"] != "0" && s["innodb_flush_log_at_trx_commit"] != "2" && (s["log_bin"] != "ON" || s["sync_binlog"] == "1")
-	bounded := len(s["wait_timeout"]) <= 3 || m.mariadb && s["idle_transaction_timeout"] != "0"
 	return []doctor.Finding{
 		doctor.New(doctor.OK, "version", "MySQL protocol, server %s", m.version),
 		stmt.Judge("read-only", !m.Replica(), "no", doctor.Fail, "yes; connect to the primary"),
@@ -25,8 +24,6 @@ func (m *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Findin
 		stmt.Judge("engine", !m.HasTrait("engine"), "InnoDB", doctor.Fail, "a sqllock table is not InnoDB, and has no row locks; ALTER it to ENGINE = InnoDB"),
 		stmt.Judge("failover", s["log_bin"] != "ON" || s["binlog_format"] != "STATEMENT", "the binary log, if any, has the rows as they were written", doctor.Warn,
 			"binlog_format is STATEMENT, so a replica can come to another holder than the primary; set it to ROW"),
-		stmt.Judge("open guards", bounded, "bounded by an idle timeout", doctor.Warn,
-			"a process that freezes after Guard keeps others out for wait_timeout, "+s["wait_timeout"]+" s; lower it"),
 	}, nil
 }
 

@@ -38,16 +38,16 @@ func (m *Dialect) findLockers(ctx context.Context, db *sql.DB, conn *sql.Conn, b
 
 // lockersByView reads MySQL's list of every lock, which gives a binary key in hex.
 func (m *Dialect) lockersByView(ctx context.Context, conn *sql.Conn, b *store.Blocker, table string, row store.OpenGuard) error {
-	key := fmt.Sprintf("0x%X", row.Name)
-	if table == locksTable {
-		key = fmt.Sprint(row.Position, ", %")
+	key := fmt.Sprintf("^0x%X$", row.Name)
+	if table == locksTable { // in the index of guards, or in the primary key
+		key = fmt.Sprintf("^%d, |^0x%X, %[1]d$", row.Position, row.Name)
 	}
 	return m.each(ctx, conn, onPrimary(fmt.Sprintf(`
 		SELECT COALESCE(t.PROCESSLIST_ID, x.trx_mysql_thread_id) AS id, MIN(l.LOCK_STATUS = 'WAITING') AS waiting
 		FROM performance_schema.data_locks l
 		LEFT JOIN performance_schema.threads t ON t.THREAD_ID = l.THREAD_ID
 		LEFT JOIN information_schema.INNODB_TRX x ON x.trx_id = l.ENGINE_TRANSACTION_ID
-		WHERE CAST(l.OBJECT_SCHEMA AS BINARY) = %s AND l.OBJECT_NAME = '%s' AND l.LOCK_DATA LIKE '%s' AND l.LOCK_MODE NOT LIKE '%%,GAP%%'
+		WHERE CAST(l.OBJECT_SCHEMA AS BINARY) = %s AND l.OBJECT_NAME = '%s' AND l.LOCK_DATA REGEXP '%s' AND l.LOCK_MODE NOT LIKE '%%,GAP%%'
 		GROUP BY id HAVING id > 0 ORDER BY waiting, id`+anyNumber, mysqlText(m.SchemaName()), table, key)),
 		func(row driver.Row) error {
 			var s store.BlockerSession

@@ -12,7 +12,6 @@ import (
 // on other machines, whatever fsync says.
 const readSettings = `SELECT current_setting('server_version'), NOT current_setting('transaction_read_only')::bool,
 	current_setting('fsync')::bool, current_setting('neon.timeline_id', true) IS NOT NULL OR to_regproc('aurora_version') IS NOT NULL,
-	current_setting('idle_in_transaction_session_timeout') <> '0',
 	current_setting('synchronous_standby_names') <> '' AND current_setting('synchronous_commit') <> 'local',
 	(SELECT count(*) FROM pg_catalog.pg_stat_replication),
 	(SELECT count(*) FROM pg_catalog.pg_tables WHERE tablename = 'sqllock_locks' AND schemaname = ANY (current_schemas(false)))`
@@ -20,11 +19,11 @@ const readSettings = `SELECT current_setting('server_version'), NOT current_sett
 // Diagnose implements store.Dialect.
 func (p *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Finding, error) {
 	var (
-		version                                         string
-		writable, fsync, remote, idleBound, synchronous bool
-		standbys, onPath                                int
+		version                              string
+		writable, fsync, remote, synchronous bool
+		standbys, onPath                     int
 	)
-	err := p.queryRow(ctx, conn, readSettings).Scan(&version, &writable, &fsync, &remote, &idleBound, &synchronous, &standbys, &onPath)
+	err := p.queryRow(ctx, conn, readSettings).Scan(&version, &writable, &fsync, &remote, &synchronous, &standbys, &onPath)
 	unflushed := "fsync is off, so a crash of the host can lose a grant and give a second holder; turn it on, unless the platform keeps commits in another way"
 	if remote {
 		unflushed = "fsync is off, and a grant lasts only because this platform keeps commits on other machines"
@@ -36,8 +35,6 @@ func (p *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Findin
 		stmt.Judge("durability", fsync, "a grant is flushed before it is returned", doctor.Warn, unflushed),
 		stmt.Judge("failover", standbys == 0 || synchronous, "no asynchronous standby is connected", doctor.Warn,
 			"promoting an asynchronous standby can lose a grant; set synchronous_standby_names, or guard every write"),
-		stmt.Judge("open guards", idleBound, "bounded by idle_in_transaction_session_timeout", doctor.Warn,
-			"a process that freezes after Guard keeps others out; set idle_in_transaction_session_timeout"),
 		stmt.Judge("search path", onPath <= 1, "it leads to no second lock table", doctor.Warn,
 			"the search path has several schemas with a lock table, which share no lock; give every client the same schema, or drop the spare tables"),
 	}, err

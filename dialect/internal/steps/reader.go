@@ -139,19 +139,30 @@ func (r Reader) LastTick(ctx context.Context, conn *sql.Conn, name string) (tick
 	return tick, time.UnixMicro(clock), err
 }
 
+func (r Reader) FirstTick(ctx context.Context, conn *sql.Conn) (name string, err error) {
+	err = r.query(ctx, conn, func(row driver.Row) error { return row.Scan(&name) }, 1, "SELECT name FROM %s ORDER BY name", r.Querier.Table("sqllock_ticks"))
+	return name, err
+}
+
 func (r Reader) Endings(ctx context.Context, conn *sql.Conn, name string, limit int) ([]store.Ending, error) {
-	condition := ""
+	q, named := r.Querier, "1 = 1"
 	if name != "" {
-		condition = "WHERE name = " + r.Querier.Text(name)
+		named = "name = " + q.Text(name)
 	}
-	return r.endings(ctx, conn, condition+" ORDER BY ended_at DESC, token DESC", int64(limit))
+	// The second half is the holders that have died, and that nobody has deleted yet.
+	return r.endings(ctx, conn, fmt.Sprintf(`(
+		SELECT name, owner, token, reason, since, ended_at FROM %s WHERE %s
+		UNION ALL
+		SELECT name, owner, COALESCE(token, position), COALESCE(ended, 'expired'), since, %s FROM %s
+		WHERE %[2]s AND state = 'granted' AND COALESCE(ended, 'revoked') = 'revoked' AND %[3]s < %[5]s
+		) e ORDER BY ended_at DESC, token DESC`, q.Table("sqllock_endings"), named, q.Until(), r.requests(), q.Now()), int64(limit))
 }
 
 func (r Reader) Reported(ctx context.Context, conn *sql.Conn, report int64) ([]store.Ending, error) {
-	return r.endings(ctx, conn, "WHERE report = "+number(report), everyRow)
+	return r.endings(ctx, conn, r.Querier.Table("sqllock_endings")+" WHERE report = "+number(report), everyRow)
 }
 
-func (r Reader) endings(ctx context.Context, conn *sql.Conn, rest string, limit int64) (endings []store.Ending, err error) {
+func (r Reader) endings(ctx context.Context, conn *sql.Conn, from string, limit int64) (endings []store.Ending, err error) {
 	q := r.Querier
 	err = r.query(ctx, conn, func(row driver.Row) error {
 		var (
@@ -162,6 +173,6 @@ func (r Reader) endings(ctx context.Context, conn *sql.Conn, rest string, limit 
 		e.Since, e.EndedAt = time.UnixMicro(since), time.UnixMicro(ended)
 		endings = append(endings, e)
 		return err
-	}, limit, "SELECT name, owner, token, reason, %s, %s FROM %s %s", q.Micros("since"), q.Micros("ended_at"), q.Table("sqllock_endings"), rest)
+	}, limit, "SELECT name, owner, token, reason, %s, %s FROM %s", q.Micros("since"), q.Micros("ended_at"), from)
 	return endings, err
 }
