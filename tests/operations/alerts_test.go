@@ -46,7 +46,7 @@ func counted(t *testing.T, base string, after time.Time) (metrics map[string]flo
 
 func TestSidecarCountsWhatAnAlertNeeds(t *testing.T) {
 	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l, before, rows, blocked := s.Locker(t, kit.LongLease), time.Now(), 2.0, 0.0
+		l, before, rows, blocked := s.Locker(t, kit.LongLease), time.Now(), 4.0, 0.0
 		kit.Acquire(ctx, t, l, "a")
 		kit.Acquire(ctx, t, l, "b", sqllock.Shared())
 		kit.Acquire(ctx, t, l, "b", sqllock.Shared())
@@ -56,7 +56,7 @@ func TestSidecarCountsWhatAnAlertNeeds(t *testing.T) {
 			lock := kit.Acquire(ctx, t, l, "c")
 			guard(ctx, t, s, lock)
 			check.OK(t, lock.Release(ctx))
-			rows, blocked = 3, 1
+			rows, blocked = 5, 1
 		}
 
 		metrics := counted(t, listening(t, start(t, "sqllock-reaper", "--url", s.URL, "--listen", "127.0.0.1:0")), before)

@@ -14,7 +14,11 @@ import (
 	"github.com/locks/locks/tests/internal/child"
 	"github.com/locks/locks/tests/internal/commands"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/servers"
+	"github.com/locks/locks/tests/internal/targets"
 )
+
+var onRedis = targets.Target{Name: "redis", Kind: servers.Redis}
 
 func TestMain(m *testing.M) {
 	child.Main()

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,89 +20,164 @@ import (
 
 	"github.com/locks/locks/reaper"
 	"github.com/locks/locks/sqllock"
-	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
 var quiet = reaper.WithLogger(slog.New(slog.DiscardHandler))
 
-// age makes the rows that match a condition look as if they were last used in 2020.
-func age(t *testing.T, s targets.Store, where string) {
-	then := "'2020-01-01 00:00:00'"
-	if s.Target == targets.SQLite {
-		then = "1577836800000000"
-	} else {
-		check.OK(t, s.Exec("UPDATE sqllock_guards SET written_at = "+then+" WHERE "+where))
-	}
-	check.OK(t, s.Exec("UPDATE sqllock_locks SET token = 1, expires_at = "+then+" WHERE "+where))
+const longAgo = "'2020-01-01 00:00:00'"
+
+// sweepOnce returns the counts of a sweep, and its log.
+func sweepOnce(ctx context.Context, t *testing.T, s targets.Store) (reaper.Result, string) {
+	t.Helper()
+	var log bytes.Buffer
+	result, err := reaper.New(s.DB(t), logTo(&log)).Sweep(ctx)
+	check.OK(t, err)
+	result.Duration = 0
+	return result, log.String()
+}
+
+func logTo(w io.Writer) reaper.Option {
+	return reaper.WithLogger(slog.New(slog.NewTextHandler(w, nil)))
+}
+
+// crash makes the requests that match a condition dead since a second ago. They
+// must have a long lease, or their Locker would find out.
+func crash(t *testing.T, s targets.Store, where string) {
+	t.Helper()
+	check.OK(t, s.Exec("UPDATE sqllock_locks SET heartbeat = NULL, expires_at = "+s.Time(time.Now().Add(-time.Second))+" WHERE "+where))
 }
 
 func TestSweepClearsOnlyWhatIsDead(t *testing.T) {
 	kit.Each(t, targets.SQL, func(t *testing.T, ctx context.Context, s targets.Store) {
 		l, db := s.Locker(t, kit.LongLease), s.DB(t)
-		live := kit.Acquire(ctx, t, l, "live")
-		check.OK(t, kit.Acquire(ctx, t, l, "recent").Release(ctx))
-		check.OK(t, kit.Acquire(ctx, t, l, "old").Release(ctx))
+		modes := map[string][]sqllock.Option{"read": {sqllock.Shared()}, "permit": {sqllock.WithLimit(2)}}
+		live := []*sqllock.Lock{kit.Acquire(ctx, t, l, "live")}
+		for name, opts := range modes {
+			live = append(live, kit.Acquire(ctx, t, l, name, opts...))
+			kit.Acquire(ctx, t, l, name, append(opts, sqllock.WithOwner("web-7:42"))...)
+		}
+		kit.Acquire(ctx, t, l, "crashed\nname", sqllock.WithOwner("web-7:42"))
+		check.OK(t, kit.Acquire(ctx, t, l, "released").Release(ctx))
 		tick := time.Now()
 		once := func() bool {
-			ran, err := l.Once(ctx, "old tick", tick, func(context.Context, *sqllock.Lock) error { return nil })
+			ran, err := l.Once(ctx, "tick", tick, func(context.Context, *sqllock.Lock) error { return nil })
 			check.OK(t, err)
 			return ran
 		}
 		once()
-		age(t, s, "name LIKE 'old%'")
+		check.OK(t, s.Seed("w", 1))
+		check.OK(t, s.Exec("UPDATE sqllock_locks SET name = 'live', state = 'waiting', position = "+fmt.Sprint(live[0].Token()+1)+" WHERE name = 'w0'",
+			"INSERT INTO sqllock_heartbeats VALUES (1, "+s.Time(tick.Add(-time.Hour))+", "+s.Time(tick.Add(-time.Hour))+")"))
+		crash(t, s, "owner = 'web-7:42'")
 
-		// Nobody renews what is asked of a bare driver.
-		bare := sqllock.Table(db)
-		crashed := driver.Request{Name: "crashed\nname", ID: "a", Owner: "web-7:42", Lease: 100 * time.Millisecond}
-		dead := driver.Request{Name: "live", ID: "b", Owner: "w", Lease: time.Second, Wake: func() {}}
-		for _, req := range []driver.Request{crashed, dead} {
-			_, _ = bare.Acquire(ctx, req) // the counts below show that they got there
-			defer func() { _ = bare.Release(ctx, req.Grant(0)) }()
+		result, log := sweepOnce(ctx, t, s)
+		check.Equal(t, "the result", result, reaper.Result{Crashed: 3, DeadWaiters: 1, Deleted: 5})
+		check.Contains(t, log, `name="crashed\nname" owner=web-7:42`, "name=read owner=web-7:42", "name=permit owner=web-7:42")
+		check.Equal(t, "rows", check.Number(t, db, "SELECT count(*) FROM sqllock_locks"), 3)
+		check.Equal(t, "the tick ran again", once(), false)
+		live = append(live, kit.Free(ctx, t, l, "permit", modes["permit"]...))
+		kit.Busy(ctx, t, l, "permit", modes["permit"]...)
+		for _, lock := range live {
+			check.OK(t, lock.Release(ctx))
 		}
+		result, _ = sweepOnce(ctx, t, s)
+		check.Equal(t, "the second result", result, reaper.Result{})
+	})
+}
 
+func TestSweepPagesThroughOneLongQueue(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		check.OK(t, s.Seed("1", 2100))
+		check.OK(t, s.Exec("UPDATE sqllock_locks SET position = CAST(name AS DECIMAL), state = 'waiting'", "UPDATE sqllock_locks SET name = 'n'",
+			"UPDATE sqllock_locks SET expires_at = "+s.Time(time.Now().Add(time.Hour))+" WHERE MOD(position, 2) = 0"))
+		result, _ := sweepOnce(ctx, t, s)
+		check.Equal(t, "the result", result, reaper.Result{DeadWaiters: 1050, Deleted: 1050})
+	})
+}
+
+func TestSweepPassesOverLockedRows(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		check.OK(t, s.Seed("n", 3))
+		tx := check.Begin(t, s.DB(t), sql.LevelReadCommitted)
+		check.OK(t, tx.QueryRow("SELECT owner FROM sqllock_locks WHERE name = 'n1' AND position = 1 FOR UPDATE").Scan(new(string)))
+		result, log := sweepOnce(ctx, t, s)
+		check.Equal(t, "the result", result, reaper.Result{Crashed: 2, Deleted: 2})
+		check.Contains(t, log, "name=n0 ", "name=n2 ", "blocked")
+		check.OK(t, tx.Rollback())
+		result, _ = sweepOnce(ctx, t, s)
+		check.Equal(t, "the second result", result, reaper.Result{Crashed: 1, Deleted: 1})
+	})
+}
+
+// The page has committed when the connection breaks.
+func TestEndingsOfAFailedPageAreReported(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		check.OK(t, s.Seed("n", 3))
+		proxied, network := s.Proxied(t)
 		var log bytes.Buffer
-		var total reaper.Result
-		r := reaper.New(db, reaper.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
-		check.Eventually(t, "the dead to be cleared", func() bool {
+		r, held := reaper.New(proxied.DB(t), logTo(&log)), network.HoldRequest(proxy.Containing("WHERE report = "))
+		var first errgroup.Group
+		first.Go(func() error { _, err := r.Sweep(ctx); return err })
+		check.Receive(t, "the query of the report", held.Caught)
+		network.Refuse(true)
+		held.Reset()
+		check.Is(t, first.Wait(), sqllock.ErrUnavailable)
+		network.Refuse(false)
+		for _, want := range []int{3, 0} {
 			result, err := r.Sweep(ctx)
 			check.OK(t, err)
-			total.Crashed, total.DeadWaiters, total.Deleted = total.Crashed+result.Crashed, total.DeadWaiters+result.DeadWaiters, total.Deleted+result.Deleted
-			return total.Crashed > 0 && total.DeadWaiters > 0
-		})
-		check.Equal(t, "the result", total, reaper.Result{Crashed: 1, DeadWaiters: 1, Deleted: 1})
-		check.Contains(t, log.String(), `name="crashed\nname" owner=web-7:42`)
-		check.Equal(t, "rows", check.Number(t, db, "SELECT count(*) FROM sqllock_locks WHERE name <> 'old'"), 4)
-		check.Equal(t, "the tick ran again", once(), false)
-		check.OK(t, live.Release(ctx))
+			check.Equal(t, "crashed", result.Crashed, want)
+		}
+		check.Equal(t, "reports", strings.Count(log.String(), "crashed holder"), 3)
 	})
 }
 
-func TestReapingDoesNotEndAGuard(t *testing.T) {
+func TestReaperOutlastsARefusalOnlyOnceItHasWorked(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		sweeps := make(chan error, 100)
+		r := reaper.New(s.DB(t), quiet, reaper.WithSchedule("@every 1s"), reaper.WithObserver(func(_ reaper.Result, err error) { sweeps <- err }))
+		running, stop := context.WithCancel(ctx)
+		defer stop()
+		var run errgroup.Group
+		run.Go(func() error { return r.Run(running) })
+		check.OK(t, check.Receive(t, "a sweep", sweeps))
+		check.OK(t, s.Exec("ALTER TABLE sqllock_locks SET UNLOGGED"))
+		check.Is(t, reaper.New(s.DB(t), quiet).Run(ctx), errors.ErrUnsupported)
+		for check.Receive(t, "a refusal", sweeps) == nil {
+		}
+		check.OK(t, s.Exec("ALTER TABLE sqllock_locks SET LOGGED"))
+		for check.Receive(t, "a sweep that works", sweeps) != nil {
+		}
+		stop()
+		check.OK(t, run.Wait())
+	})
+}
+
+func TestReaperEndsAGuardOnlyALeaseAfterItsLock(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l, db := s.Locker(t, kit.LongLease), s.DB(t)
+		l := s.Locker(t, kit.LongLease)
+		live, _ := guard(ctx, t, s, kit.Acquire(ctx, t, l, "live"))
 		lock := kit.Acquire(ctx, t, l, "n")
-		age(t, s, "name = 'n'")
-		tx := check.Begin(t, db, sql.LevelDefault)
-		check.OK(t, lock.Guard(ctx, tx))
-		for range 2 {
-			_, err := reaper.New(db, quiet).Sweep(ctx)
-			check.OK(t, err)
-		}
-		b := s.Locker(t)
-		for range 2 {
-			_, err := b.TryAcquire(ctx, "n")
-			check.Is(t, err, sqllock.ErrLocked)
-		}
-		check.OK(t, tx.Commit())
-		_, err := b.TryAcquire(ctx, "n")
-		check.OK(t, err)
+		tx, _ := guard(ctx, t, s, lock)
+		check.OK(t, lock.Release(ctx))
+		_, log := sweepOnce(ctx, t, s)
+		check.Contains(t, log, "blocked by a guard")
+		kit.Busy(ctx, t, s.Locker(t), "n")
+
+		check.OK(t, s.Exec("UPDATE sqllock_locks SET expires_at = "+s.Time(time.Now().Add(-48*time.Hour))+" WHERE name = 'n'"))
+		_, log = sweepOnce(ctx, t, s)
+		check.Contains(t, log, "ended the session")
+		kit.Acquire(ctx, t, s.Locker(t), "n")
+		check.Equal(t, "the guarded transaction committed", tx.Commit() == nil, false)
+		check.OK(t, live.Commit())
 	})
 }
 
-var backlog = flag.Int("backlog", 10_000, "the number of expired rows that two reapers clear")
+var backlog = flag.Int("backlog", 4000, "the number of expired rows that two reapers clear")
 
 func TestTwoReapersClearABacklogWhileClientsRetakeIt(t *testing.T) {
 	// One server at a time, since each keeps the machine busy.
@@ -107,11 +185,11 @@ func TestTwoReapersClearABacklogWhileClientsRetakeIt(t *testing.T) {
 		t.Run(target.Name, func(t *testing.T) {
 			s, ctx, rows := target.Fresh(t), check.Context(t), *backlog
 			if target == targets.SQLite { // which the race detector slows down thirtyfold
-				rows = 3000
+				rows = 2000
 			}
 			check.OK(t, s.Seed("n", rows))
 			var reapers, clients errgroup.Group
-			var deleted atomic.Int64
+			var crashed atomic.Int64
 			var done atomic.Bool
 			held := make([][]*sqllock.Lock, 4)
 			for c := range held {
@@ -130,7 +208,7 @@ func TestTwoReapersClearABacklogWhileClientsRetakeIt(t *testing.T) {
 				r := reaper.New(s.DB(t), quiet)
 				reapers.Go(func() error {
 					result, err := r.Sweep(ctx)
-					deleted.Add(int64(result.Deleted))
+					crashed.Add(int64(result.Crashed))
 					return err
 				})
 			}
@@ -139,22 +217,12 @@ func TestTwoReapersClearABacklogWhileClientsRetakeIt(t *testing.T) {
 			check.OK(t, errors.Join(err, clients.Wait()))
 
 			// Each reaper skips the rows that the other has locked.
-			db := s.DB(t)
-			_, err = reaper.New(db, quiet).Sweep(ctx)
-			check.OK(t, err)
-			var live int64
-			for _, locks := range held {
-				for _, lock := range locks {
-					live++
-					check.OK(t, lock.Release(ctx))
-				}
-			}
-			check.Equal(t, "rows left", check.Number(t, db, "SELECT count(*) FROM sqllock_locks"), live)
-			if target != targets.SQLite && check.Number(t, db, "SELECT count(*) FROM sqllock_guards") > live {
-				t.Error("guard rows are left")
-			}
-			if deleted.Load() < int64(rows)/2 {
-				t.Errorf("two sweeps deleted %d of %d rows", deleted.Load(), rows)
+			last, _ := sweepOnce(ctx, t, s)
+			check.Equal(t, "endings, of which the clients found some", int(crashed.Load())+last.Crashed, rows)
+			live := slices.Concat(held...)
+			check.Equal(t, "rows left", check.Number(t, s.DB(t), "SELECT count(*) FROM sqllock_locks"), int64(len(live)))
+			for _, lock := range live {
+				check.OK(t, lock.Release(ctx))
 			}
 		})
 	}

@@ -63,7 +63,7 @@ func TestRunModes(t *testing.T) {
 	holding(t, s, "--limit", "2", "pool")
 	holding(t, s, "--limit", "2", "pool")
 	run(t, 75, under(s, "true", "--limit", "2", "--no-wait", "pool")...)
-	check.Contains(t, run(t, 64, under(s, "true", "--limit", "3", "pool")...), "limit of 2")
+	run(t, 0, under(s, "true", "--limit", "3", "--no-wait", "pool")...)
 
 	const halfCentury = "438000h" // so that no period ends during the test
 	run(t, 3, under(s, "exit 3", "--once-per", halfCentury, "job")...)
@@ -141,5 +141,30 @@ func TestNestedRunOfTheSameLockIsRefused(t *testing.T) {
 		left := strings.TrimSpace(run(t, 0, under(s, "echo SQLLOCK_HELD=$SQLLOCK_HELD", name)...))
 		kit.Acquire(ctx, t, s.Locker(t), name)
 		run(t, 75, append([]string{left}, under(s, "true", "-n", name)...)...)
+	})
+}
+
+func TestRunEndsAtItsLongestHold(t *testing.T) {
+	t.Parallel()
+	s := targets.Postgres.Fresh(t)
+	check.Contains(t, run(t, 70, under(s, stubborn, "--max-hold", "2s", "--lease", "1h", "n")...), "held for the 2s")
+	run(t, 0, under(s, "true", "--max-hold", "1h", "-w", "10", "n")...)
+	run(t, 64, under(s, "true", "--max-hold", "0", "n")...)
+}
+
+// No renewal is due before the command exits.
+func TestRunReportsALossThatOnlyItsReleaseFinds(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.Postgres, targets.MySQL, targets.SQLite, onRedis}, func(t *testing.T, _ context.Context, s targets.Store) {
+		for reason, words := range map[string][]string{"revoked": {"revoke"}, "forced": {"revoke", "--force"}} {
+			name := rand.Text()
+			p := holding(t, s, "--lease", "1h", name)
+			on(t, s, 0, append(words, name)...)
+			p.Proceed()
+			output, code := p.Rest(t)
+			check.Equal(t, "exit code", code, 70)
+			if s.IsSQL() {
+				check.Contains(t, output, reason)
+			}
+		}
 	})
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
 	"github.com/locks/locks/tests/internal/manual"
-	"github.com/locks/locks/tests/internal/release1"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -108,6 +107,7 @@ type shown struct {
 		Waited *float64 `json:"wait_seconds"`
 	}
 	LastTick time.Time `json:"last_tick"`
+	Deadlock []string
 }
 
 func show(t *testing.T, s targets.Store, name string) (n shown) {
@@ -199,22 +199,6 @@ func TestRunbookForSeveralGuardsOfLiveHolders(t *testing.T) {
 	})
 }
 
-func TestRunbookForAGuardOfRelease1(t *testing.T) {
-	kit.EachEmpty(t, kit.Networked, func(t *testing.T, _ context.Context, s targets.Store) {
-		old := release1.Start(t, s)
-		ctx := check.Context(t) // the first start builds it
-		check.OK(t, old.Up(ctx))
-		lock, err := old.Acquire(ctx, stuck, release1.Options{Lease: check.LongLease})
-		check.OK(t, err)
-		_, err = lock.Guard(ctx)
-		check.OK(t, err)
-		check.OK(t, lock.Release(ctx))
-		check.Contains(t, on(t, s, 0, "list"), "blocked")
-		follow(t, s, guardSection, stuck, 0)
-		kit.Free(ctx, t, s.Locker(t), stuck)
-	})
-}
-
 func TestRunbookForALockOfTheServer(t *testing.T) {
 	var all []targets.Target
 	for _, target := range kit.Networked {
@@ -293,10 +277,10 @@ func TestRunbookPrivileges(t *testing.T) {
 		admin := s.DB(t)
 		user, oncall := newUser(t, s)
 		app, asApp := newUser(t, s)
-		grantOnTables(t, s, "SELECT, INSERT, UPDATE", user)
+		grantUse(t, s, user)
 		check.Exec(t, admin, "CREATE TABLE work (n int)")
-		grantOnTables(t, s, "SELECT, INSERT, UPDATE", app)
-		lock := kit.Acquire(ctx, t, asApp.Locker(t), stuck)
+		grantUse(t, s, app)
+		lock := kit.Acquire(ctx, t, asApp.Locker(t, kit.LongLease), stuck)
 		tx := check.Begin(t, asApp.DB(t), sql.LevelDefault)
 		_, err := tx.ExecContext(ctx, "INSERT INTO work VALUES (1)")
 		check.OK(t, err)

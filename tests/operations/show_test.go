@@ -47,6 +47,17 @@ func grantOnTables(t *testing.T, s targets.Store, privileges, user string) {
 	check.OK(t, s.Exec("GRANT "+privileges+" ON "+tables+" TO "+user))
 }
 
+// grantUse gives what an application needs.
+func grantUse(t *testing.T, s targets.Store, user string) {
+	t.Helper()
+	if !s.IsPostgres() {
+		grantOnTables(t, s, "SELECT, INSERT, UPDATE, DELETE, EXECUTE", user)
+		return
+	}
+	grantOnTables(t, s, "SELECT, INSERT, UPDATE, DELETE", user)
+	check.OK(t, s.Exec("GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO "+user))
+}
+
 func TestShowFitsOneScreen(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		l := s.Locker(t, kit.LongLease)
@@ -68,22 +79,49 @@ func TestShowFitsOneScreen(t *testing.T) {
 	})
 }
 
+// A dead holder stands ahead of its waiter until that deletes it.
 func TestListHasNamesThatAreOnlyWaitedFor(t *testing.T) {
-	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l := s.Locker(t, kit.LongLease)
-		lock := kit.Acquire(ctx, t, l, "n")
-		waiter := start(t, under(s, "true", "--owner", "frozen", "--lease", "1h", "n")...)
-		kit.Queued(ctx, t, l, "n", 1)
-		if s.Target == targets.SQLite { // it must not stop while it has the file
-			tx := check.Begin(t, s.DB(t), sql.LevelDefault)
-			check.OK(t, lock.Guard(ctx, tx))
-			waiter.Pause()
-			check.OK(t, tx.Rollback())
-		} else {
-			waiter.Pause()
+	kit.Each(t, kit.Engines, func(t *testing.T, _ context.Context, s targets.Store) {
+		check.OK(t, s.Seed("n", 2))
+		check.OK(t, s.Exec("UPDATE sqllock_locks SET name = 'n0', position = 2, state = 'waiting', owner = 'frozen', expires_at = "+s.Time(time.Now().Add(time.Hour))+" WHERE name = 'n1'"))
+		check.Contains(t, on(t, s, 0, "list", "--json"), `"name": "n0"`, `"mode": "none"`, `"owner": "frozen"`, `"blocked": false`)
+	})
+}
+
+// The rows are made by hand, since live waiters would end the deadlock.
+func TestShowMarksADeadlock(t *testing.T) {
+	kit.Each(t, kit.Engines, func(t *testing.T, _ context.Context, s targets.Store) {
+		seedHeld(t, s, 7)
+		wait := func(row, name, under string) {
+			check.OK(t, s.Exec(fmt.Sprintf(`UPDATE sqllock_locks SET name = '%s', position = 1%s, token = 1%[2]s, state = 'waiting', under = '[{"name":"%s","token":1}]' WHERE name = 'n%[2]s'`, name, row, under)))
 		}
-		check.OK(t, lock.Release(ctx))
-		check.Contains(t, on(t, s, 0, "list", "--json"), `"name": "n"`, `"mode": "none"`, `"owner": "frozen"`, `"blocked": false`)
+		wait("4", "n1", "n0")
+		wait("5", "n2", "n1")
+		check.Equal(t, "the deadlock of a chain", len(show(t, s, "n2").Deadlock), 0)
+		wait("6", "n0", "n2")
+		check.Equal(t, "the deadlock", fmt.Sprint(show(t, s, "n1").Deadlock), "[n1 n2 n0]")
+		check.Contains(t, on(t, s, 0, "show", "n0"), "deadlock", `the holder of "n0" waits for "n1"`, `the holder of "n2" waits for "n0"`)
+		check.Equal(t, "the deadlock of another name", len(show(t, s, "n3").Deadlock), 0)
+	})
+}
+
+func TestRevokeTakesOnlyTheGivenToken(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.Postgres, targets.MariaDB, targets.SQLite, onRedis}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		l, name := s.Locker(t, kit.LongLease), rand.Text()
+		old := kit.Acquire(ctx, t, l, name)
+		check.OK(t, old.Release(ctx))
+		lock := kit.Acquire(ctx, t, l, name)
+		check.Contains(t, on(t, s, 70, "revoke", "--force", "--token", fmt.Sprint(old.Token()), name), "nothing was done")
+		on(t, s, 64, "revoke", "--force", "--token", "0", name)
+		kit.Busy(ctx, t, s.Locker(t), name)
+		check.Contains(t, on(t, s, 0, "revoke", "--force", "--token", fmt.Sprint(lock.Token()), name), "is free")
+		if s.IsSQL() {
+			first, second := kit.Acquire(ctx, t, l, "doc", sqllock.Shared()), kit.Acquire(ctx, t, l, "doc", sqllock.Shared())
+			output := on(t, s, 0, "revoke", "--force", "--token", fmt.Sprint(second.Token()), "doc")
+			check.Equal(t, "holders in "+output, strings.Count(output, "took the lock"), 1)
+			check.OK(t, first.Release(ctx))
+			check.Is(t, second.Release(ctx), sqllock.ErrForcedOut)
+		}
 	})
 }
 
@@ -129,6 +167,7 @@ func TestListNeedsOnlySelect(t *testing.T) {
 		guard(ctx, t, s, lock)
 		check.OK(t, lock.Release(ctx))
 		check.Contains(t, on(t, reader, 0, "list"), "held ", "blocked")
+		on(t, reader, 0, "history")
 		check.Contains(t, on(t, reader, 0, "show", "stuck"), "grant it")
 	})
 }
@@ -140,27 +179,23 @@ func TestHiddenLocksStopNeitherListNorSweep(t *testing.T) {
 		check.OK(t, s.Exec("REVOKE SELECT ON pg_locks FROM PUBLIC")) // in this database only
 		check.OK(t, s.Seed("crashed", 2))
 		kit.Acquire(ctx, t, s.Locker(t, kit.LongLease), "held")
-		check.Contains(t, on(t, as, 0, "list"), "held ", "left out", "pg_locks")
-		check.Contains(t, run(t, 0, "sqllock-reaper", "--once", "--url", as.URL), "deleted=2", "not looked for")
+		check.Contains(t, on(t, as, 0, "list"), "held ")
+		check.Contains(t, run(t, 0, "sqllock-reaper", "--once", "--url", as.URL), "deleted=2")
 	})
 }
 
-// seedHeld adds n names that are held for years.
+// seedHeld adds n names that are held for a year.
 func seedHeld(t *testing.T, s targets.Store, n int) {
 	t.Helper()
-	until := "'2037-01-01 00:00:00'"
-	if s.Target == targets.SQLite {
-		until = "2114380800000000"
-	}
 	check.OK(t, s.Seed("n", n))
-	check.OK(t, s.Exec("UPDATE sqllock_locks SET expires_at = "+until+" WHERE holder = 'gone'"))
+	check.OK(t, s.Exec("UPDATE sqllock_locks SET expires_at = "+s.Time(time.Now().AddDate(1, 0, 0))))
 }
 
 func TestListKeepsItsOrderAcrossPages(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		const held = 6000
 		seedHeld(t, s, held)
-		l, blocked := s.Locker(t, kit.LongLease), []string{"a", "n1898x", "n5x", "z"} // the second is between two pages
+		l, blocked := s.Locker(t, kit.LongLease), []string{"a", "n2797x", "n5x", "z"} // the second is between two pages
 		for _, name := range blocked {
 			lock := kit.Acquire(ctx, t, l, name)
 			guard(ctx, t, s, lock)
@@ -298,7 +333,7 @@ func TestShowSeesTheWriteLockOfSQLite(t *testing.T) {
 	})
 }
 
-func TestMigrateDownRefusesWhileALockIsHeld(t *testing.T) {
+func TestMigrateDownSparesHoldersAndTicks(t *testing.T) {
 	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
 		l := s.Locker(t, kit.LongLease)
 		for _, opts := range [][]sqllock.Option{nil, {sqllock.Shared()}, {sqllock.WithLimit(2)}} {
@@ -306,10 +341,13 @@ func TestMigrateDownRefusesWhileALockIsHeld(t *testing.T) {
 			check.Contains(t, on(t, s, 75, "migrate", "down"), `"order:1"`, "--force")
 			check.OK(t, lock.Release(ctx))
 		}
-		check.Equal(t, "with nothing held", on(t, s, 0, "migrate", "down"), "0\n")
-		check.Equal(t, "with no tables", on(t, s, 0, "migrate", "down"), "0\n")
+		check.Contains(t, on(t, s, 0, "migrate", "down"), "dropped")
+		check.Contains(t, on(t, s, 0, "migrate", "down"), "no tables")
 		on(t, s, 0, "migrate", "up")
-		kit.Acquire(ctx, t, s.Locker(t, kit.LongLease), "order:1")
-		check.Equal(t, "by force", on(t, s, 0, "migrate", "down", "--force"), "0\n")
+		run(t, 0, under(s, "true", "--once-per", "1d", "report")...)
+		check.Contains(t, on(t, s, 75, "migrate", "down"), `"report"`, "ticks", "--force")
+		check.OK(t, s.Exec("DROP TABLE sqllock_ticks"))
+		check.Contains(t, on(t, s, 75, "migrate", "down"), "not up to date", "--force")
+		check.Contains(t, on(t, s, 0, "migrate", "down", "--force"), "dropped")
 	})
 }

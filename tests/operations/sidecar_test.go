@@ -60,7 +60,7 @@ func TestSidecarOutlivesAnOutage(t *testing.T) {
 func TestSidecarSweepsOnce(t *testing.T) {
 	kit.EachEmpty(t, kit.Engines, func(t *testing.T, _ context.Context, s targets.Store) {
 		check.Contains(t, run(t, 69, "sqllock-reaper", "--once", "--url", s.URL), "sqllock migrate up")
-		run(t, 0, "sqllock-reaper", "--once", "--migrate", "--url", s.URL)
+		check.Contains(t, run(t, 0, "sqllock-reaper", "--once", "--migrate", "--url", s.URL), "swept once: found 0 crashed")
 		check.OK(t, s.Seed("n", 3))
 		check.Contains(t, run(t, 0, "sqllock-reaper", "--once", "--url", s.URL), "crashed=3", "deleted=3")
 	})

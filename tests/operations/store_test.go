@@ -20,7 +20,7 @@ func TestURLsAsPeoplePasteThem(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		kit.Acquire(ctx, t, s.Locker(t, kit.LongLease), "n")
 		user, asUser := newUser(t, s)
-		grantOnTables(t, s, "SELECT, INSERT, UPDATE", user)
+		grantUse(t, s, user)
 		const password = "p@ss w#rd%:"
 		u, err := url.Parse(asUser.URL)
 		check.OK(t, err)
@@ -50,7 +50,7 @@ func TestTheLocalFileMustBeAskedFor(t *testing.T) {
 	t.Parallel()
 	home := "XDG_STATE_HOME=" + t.TempDir()
 	file := filepath.Join(strings.TrimPrefix(home, "XDG_STATE_HOME="), "sqllock", "locks.db")
-	for _, words := range []string{"run n -- true", "doctor", "migrate up", "migrate down", "migrate version", "list", "show n", "revoke n", "kill n 1", "tick n"} {
+	for _, words := range []string{"run n -- true", "doctor", "migrate up", "migrate down", "migrate version", "list", "show n", "revoke n", "history", "kill n 1", "tick n"} {
 		check.Contains(t, run(t, 64, append([]string{home, "sqllock"}, strings.Fields(words)...)...), "SQLLOCK_URL", "--local")
 	}
 	_, err := os.Stat(file)

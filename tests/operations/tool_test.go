@@ -43,7 +43,10 @@ func TestList(t *testing.T) {
 		for _, line := range lines[1:] {
 			check.Equal(t, "the column of the holder", strings.Index(line, "web-1"), strings.Index(lines[0], "HOLDER"))
 		}
-		check.Equal(t, "no match", run(t, 0, "sqllock", "list", "%", "--json", "--url", s.URL), "[]\n")
+		check.Contains(t, on(t, s, 0, "list", "%", "--json"), "[]\n")
+		for _, subcommand := range []string{"list", "show", "revoke", "history"} {
+			check.Contains(t, on(t, s, 0, subcommand, "order:*"), `write: sqllock list "order:"`)
+		}
 	})
 }
 
@@ -83,6 +86,17 @@ func TestDoctor(t *testing.T) {
 			if !regexp.MustCompile(pattern).MatchString(report) {
 				t.Errorf("no line matches %q:\n%s", pattern, report)
 			}
+		}
+	})
+}
+
+func TestDoctorGivesOneLineForAnEmptyDatabase(t *testing.T) {
+	kit.EachEmpty(t, kit.Engines, func(t *testing.T, _ context.Context, s targets.Store) {
+		report := on(t, s, 69, "doctor")
+		check.Equal(t, "remedies in\n"+report, strings.Count(report, "migrate up"), 1)
+		check.Equal(t, "failures in\n"+report, strings.Count(report, "\nfail "), 1)
+		if s.Target != targets.SQLite {
+			on(t, s, 0, "doctor", "--strategy", "advisory")
 		}
 	})
 }
