@@ -19,8 +19,8 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// Acquire is [Locker.Acquire] on the lock table of db. Acquire, TryAcquire and
-// Do share one Locker for each db and schema, which needs no closing.
+// Acquire is [Locker.Acquire] on the lock table of db. Acquire, TryAcquire, Do and
+// DoTx share one Locker for each db and schema, which needs no closing.
 func Acquire(ctx context.Context, db *sql.DB, name string, opts ...Option) (*Lock, error) {
 	return lockerOf(db, opts).Acquire(ctx, name, opts...)
 }
@@ -33,6 +33,11 @@ func TryAcquire(ctx context.Context, db *sql.DB, name string, opts ...Option) (*
 // Do is [Locker.Do] on the lock table of db.
 func Do(ctx context.Context, db *sql.DB, name string, fn func(context.Context, *Lock) error, opts ...Option) error {
 	return lockerOf(db, opts).Do(ctx, name, fn, opts...)
+}
+
+// DoTx is [Locker.DoTx] on the lock table of db.
+func DoTx(ctx context.Context, db *sql.DB, name string, fn func(context.Context, *sql.Tx) error, opts ...Option) error {
+	return lockerOf(db, opts).DoTx(ctx, db, name, fn, opts...)
 }
 
 var tableLockers weakmap.Map[sql.DB, schemaLockers]
@@ -125,6 +130,7 @@ type config struct {
 	advisory  bool
 	schema    string // empty unless WithSchema was given
 	minHold   time.Duration
+	txOptions sql.TxOptions
 	maxHold   time.Duration // zero if there is no limit
 	token     int64         // that of IfToken, or zero
 	ownLease  bool          // the call itself, and not a default, gave WithLease or WithoutRenewal

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/sqllock/memlock"
 )
 
@@ -144,5 +145,70 @@ func TestCloseEndsWaitsAndHolds(t *testing.T) {
 		if infos, _ := w.b.List(w.ctx, ""); len(infos) != 1 || len(infos[0].Waiters) != 0 {
 			w.Errorf("Close left %+v", infos)
 		}
+	})
+}
+
+func TestOwnNameThroughAnotherLocker(t *testing.T) {
+	inWorld(t, func(w *world) {
+		inside, other := w.take(w.ctx, w.b, "job").Context(), w.locker(w.store())
+		w.refused(inside, other, "job", sqllock.ErrAlreadyHeld)
+		w.refused(inside, other, "job", sqllock.ErrAlreadyHeld, sqllock.Reentrant())
+		_, err := other.AcquireAll(inside, []string{"a", "job"})
+		w.is(err, sqllock.ErrAlreadyHeld)
+		w.take(inside, w.locker(w.store(), sqllock.WithSchema("other")), "job")
+	})
+}
+
+func TestLeadOutlastsAnyFailureOfAStoreThatHasAnswered(t *testing.T) {
+	inWorld(t, func(w *world) {
+		from, log := time.Now(), new(logbook)
+		l := w.locker(&combined{full: w.store(), see: func(_ driver.Request, err error) error {
+			if since := time.Since(from); since >= 0 && since < time.Hour {
+				return driver.ErrNotMigrated
+			}
+			return err
+		}}, log.option())
+		done := func(context.Context, *sqllock.Lock) error { return nil }
+		w.is(l.Lead(w.ctx, "leader", done), sqllock.ErrNotMigrated)
+
+		from = time.Now().Add(time.Second)
+		w.take(w.ctx, w.b, "leader", sqllock.WithoutRenewal())
+		w.is(l.Lead(w.ctx, "leader", done), nil)
+		if !strings.Contains(log.String(), "migrations.Up") {
+			w.Errorf("the log has %q", log)
+		}
+	})
+}
+
+// slowToRelease takes a second over each release.
+type slowToRelease struct{ driver.Driver }
+
+func (d slowToRelease) Release(ctx context.Context, g driver.Grant) error {
+	time.Sleep(time.Second)
+	return errors.Join(ctx.Err(), d.Driver.Release(ctx, g))
+}
+
+func TestCloseLetsGoWithAnEndedContext(t *testing.T) {
+	inWorld(t, func(w *world) {
+		l := w.locker(slowToRelease{w.store()})
+		ctx, cancel := context.WithCancel(w.ctx)
+		w.take(ctx, l, "held")
+		go func() {
+			_ = l.Lead(ctx, "led", func(ctx context.Context, _ *sqllock.Lock) error {
+				<-ctx.Done()
+				time.Sleep(time.Second)
+				return nil
+			})
+		}()
+		synctest.Wait()
+		cancel()
+		w.is(l.Close(ctx), nil)
+		w.take(w.ctx, w.b, "held")
+		w.take(w.ctx, w.b, "led")
+
+		// A callback that closes its own Locker does not wait for itself.
+		start := time.Now()
+		w.is(w.a.Do(w.ctx, "job", func(ctx context.Context, _ *sqllock.Lock) error { return w.a.Close(ctx) }), context.Canceled)
+		w.took(start, 0)
 	})
 }

@@ -1,21 +1,18 @@
 // Package sqllock provides distributed locks on the database that an
 // application already runs.
 //
-//	lock, err := sqllock.Acquire(ctx, db, "order:42") // after migrations.Up
-//	if err != nil {
-//		return err
-//	}
-//	defer lock.Release(ctx)
-//	return lock.InTx(ctx, db, nil, func(ctx context.Context, tx *sql.Tx) error {
+//	err := sqllock.DoTx(ctx, db, "order:42", func(ctx context.Context, tx *sql.Tx) error {
 //		// tx can commit only before any later holder starts.
 //	})
 //
-// [Acquire], [TryAcquire] and [Do] use the lock table. For another backend,
-// for defaults, or for leaders, sets and once-per-tick jobs, make a [Locker]
-// with [New]. [LockTx] holds a name for the length of one transaction.
+// [DoTx], [Do], [Acquire] and [TryAcquire] use the lock table, which migrations.Up
+// creates. For another backend, for defaults, or for leaders, sets and
+// once-per-tick jobs, make a [Locker] with [New]. [LockTx] holds a name for the
+// length of a transaction that is already open.
 //
 // A name is 1 to 512 bytes of UTF-8 without NUL, and is compared byte for
-// byte. Each backend is a name space of its own.
+// byte. On one database and schema, [Table], [Rows] and [LockTx] share their
+// names. Every other backend is a name space of its own.
 //
 // # Why it is safe
 //
@@ -29,8 +26,8 @@
 //
 // Being told is not enough, since a process can be paused between its last
 // check and its write. [Lock.Guard] closes that gap without a clock: it locks,
-// in the application's transaction, a row that every later conflicting grant
-// must lock first. A resource outside the database can instead refuse any
+// in the application's transaction, the holder's own row, which then stays
+// ahead of every later request. A resource outside the database can instead refuse any
 // [Lock.Token] below the highest that it has seen.
 //
 // The file docs/safety.md in the repository gives the argument step by step.

@@ -302,3 +302,68 @@ func ExampleSet_InTx() {
 	check(set.Release(ctx))
 	// Output: <nil>
 }
+
+func ExampleWithMaxHold() {
+	err := sqllock.New(memlock.New()).Do(context.Background(), "report", func(ctx context.Context, _ *sqllock.Lock) error {
+		<-ctx.Done() // a job that hangs
+		return nil
+	}, sqllock.WithMaxHold(10*time.Millisecond))
+	fmt.Println(errors.Is(err, sqllock.ErrLost), errors.Is(err, sqllock.ErrExpired))
+	// Output: true true
+}
+
+func ExampleIfToken() {
+	ctx := context.Background()
+	locker := sqllock.New(memlock.New())
+	seen, err := locker.Acquire(ctx, "report")
+	check(err)
+	check(seen.Release(ctx))
+	next, err := locker.Acquire(ctx, "report") // the name has passed on
+	check(err)
+
+	err = locker.ForceRelease(ctx, "report", sqllock.IfToken(seen.Token()))
+	fmt.Println(errors.Is(err, sqllock.ErrLost), next.Release(ctx))
+	// Output: true <nil>
+}
+
+func ExampleLock_Wanted() {
+	ctx := context.Background()
+	store := memlock.New()
+	upload, err := sqllock.New(store).Acquire(ctx, "upload:7")
+	check(err)
+	go func() {
+		check(upload.Wanted(ctx))
+		fmt.Println("making way")
+		check(upload.Release(ctx))
+	}()
+
+	check(sqllock.New(store).Do(ctx, "upload:7", func(context.Context, *sqllock.Lock) error {
+		fmt.Println("resuming the upload")
+		return nil
+	}))
+	// Output:
+	// making way
+	// resuming the upload
+}
+
+func ExampleLocker_Balance() {
+	ctx, shutDown := context.WithCancel(context.Background())
+	started := make(chan string)
+	go func() {
+		defer shutDown()
+		fmt.Println(<-started)
+		fmt.Println(<-started)
+	}()
+
+	partitions := []string{"orders:0", "orders:1"}
+	err := sqllock.New(memlock.New()).Balance(ctx, "consumers", partitions, func(ctx context.Context, lock *sqllock.Lock) error {
+		started <- lock.Name()
+		<-ctx.Done() // or the partition moves to another worker
+		return nil
+	})
+	fmt.Println(errors.Is(err, context.Canceled))
+	// Unordered output:
+	// orders:0
+	// orders:1
+	// true
+}

@@ -23,18 +23,19 @@ type hold struct {
 	shared  bool
 
 	// The rest is guarded by locker.mu.
-	brief    bool          // the grant lasts for its Brief, and not yet its Lease
-	gone     bool          // the driver has been told to release or keep it
-	warned   bool          // a re-entry's options have been reported
-	claims   []*claim      // those not yet released
-	minHold  time.Duration // counted from since
-	sent     time.Time     // when the last successful acquire or renewal was sent
-	fixed    *period       // the fixed lease, if it has one
-	due      time.Time     // when the next renewal is or, once lost, when the margin ends
-	renewing chan struct{} // closed when the renewal that is under way has ended
-	timer    *time.Timer   // for the deadline and, once lost, for the end of the lease
-	failure  error         // why the last renewal failed, if it did
-	lost     error         // why the hold was lost, if it was
+	brief      bool          // the grant lasts for its Brief, and not yet its Lease
+	finishing  bool          // a commit is about to release it, so it cannot be re-entered, and may seem gone to Renew
+	committing bool          // that commit is guarded and under way, so the hold cannot be lost
+	gone       bool          // the driver has been told to release or keep it
+	warned     bool          // a re-entry's options have been reported
+	claims     []*claim      // those not yet released
+	minHold    time.Duration // counted from since
+	sent       time.Time     // when the last successful acquire or renewal was sent
+	fixed      *period       // the fixed lease, if it has one
+	due        time.Time     // when the next renewal is or, once lost, when the margin ends
+	renewing   chan struct{} // closed when the renewal that is under way has ended
+	timer      *time.Timer   // for the deadline and, once lost, for the end of the lease
+	lost       error         // why the hold was lost, if it was
 }
 
 // period is a time for which the store has promised to keep a grant.
@@ -57,7 +58,7 @@ func (h *hold) rest(tenths time.Duration) time.Duration {
 		rest = min(rest, h.fixed.rest(tenths))
 	}
 	if h.maxHold > 0 {
-		rest = min(rest, h.maxHold*tenths/9-age(h.since))
+		rest = min(rest, h.maxHold+(tenths-9)*h.margin()-age(h.since))
 	}
 	return rest
 }
@@ -124,7 +125,7 @@ func (h *hold) onTimer() {
 	h.checkDeadline()
 	expired := false
 	switch {
-	case h.gone:
+	case h.gone || h.committing:
 	case h.lost == nil || h.left() > 0: // renewed just as the timer fired, or lost ahead of its deadline
 		h.timer.Reset(h.left())
 	default:
@@ -156,15 +157,17 @@ func (h *hold) runOutMargin() (retired bool) {
 // checkDeadline loses the hold if its time is up. The caller has locker.mu.
 func (h *hold) checkDeadline() {
 	switch {
-	case h.lost != nil || h.gone || h.left() > 0:
+	case h.lost != nil || h.gone || h.committing || h.left() > 0:
 	case h.fixed != nil && h.fixed.rest(9) <= 0:
 		h.lose(errFixedLeaseEnded)
 	case h.maxHold > 0 && age(h.since) >= h.maxHold:
 		h.lose(fmt.Errorf("%w: it was held for the %v that WithMaxHold allows", ErrExpired, h.maxHold))
-	case h.failure != nil:
-		h.lose(fmt.Errorf("%w: it could not be renewed in time: %s", ErrExpired, h.failure.Error()))
 	default:
-		h.lose(fmt.Errorf("%w: it could not be renewed in time", ErrExpired))
+		reason := "it could not be renewed in time"
+		if failure := h.locker.renewalGroups[h.pace()].failure; failure != nil {
+			reason += ": " + failure.Error()
+		}
+		h.lose(fmt.Errorf("%w: %s", ErrExpired, reason))
 	}
 }
 

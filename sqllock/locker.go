@@ -81,7 +81,7 @@ func New(d driver.Driver, defaults ...Option) *Locker {
 }
 
 // Close ends every wait and watch with [ErrClosed] and every lock's context with
-// [ErrReleased]. It waits for the running callbacks of Do, Lead and Once,
+// [ErrReleased]. It waits for the running callbacks of Do and its like,
 // whose locks stay held until they return, then releases the other locks and
 // closes what the driver opened itself.
 //

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"math"
+	"runtime"
 	"testing"
 	"time"
 
@@ -218,4 +220,68 @@ func TestExtendOutlivesTheLossOfAnotherLock(t *testing.T) {
 			w.is(lock.Extend(w.ctx, time.Minute), nil)
 		})
 	}
+}
+
+func TestLossThatOnlyTheReleaseFindsIsReported(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for reason, takeAway := range map[error]func(context.Context, string, ...sqllock.Option) error{
+			sqllock.ErrRevoked: w.b.Revoke, sqllock.ErrForcedOut: w.b.ForceRelease,
+		} {
+			fn := func(_ context.Context, lock *sqllock.Lock) error { return takeAway(w.ctx, lock.Name()) }
+			w.is(w.b.Do(w.ctx, "job", fn), reason)
+			w.is(w.b.Lead(w.ctx, "job", fn), reason)
+			w.is(w.b.Balance(w.ctx, "group", []string{"job"}, fn), reason)
+			_, err := w.b.Once(w.ctx, reason.Error(), time.Now(), fn)
+			w.is(err, reason)
+			w.is(w.b.Do(w.ctx, "job", func(ctx context.Context, lock *sqllock.Lock) error {
+				w.is(fn(ctx, lock), nil)
+				_ = lock.Release(ctx) // Do must say so all the same
+				return nil
+			}), reason)
+			set, err := w.b.AcquireAll(w.ctx, []string{"a", "b"})
+			w.is(err, nil)
+			w.is(fn(w.ctx, set.Locks()[1]), nil)
+			w.is(set.Release(w.ctx), reason)
+		}
+		w.is(w.b.Do(w.ctx, "job", func(ctx context.Context, lock *sqllock.Lock) error { return lock.Release(ctx) }), nil)
+	})
+}
+
+func TestMaxHold(t *testing.T) {
+	for limit, margin := range map[time.Duration]time.Duration{900 * time.Millisecond: 100 * time.Millisecond, time.Hour: 3 * time.Second} {
+		inWorld(t, func(w *world) {
+			log, start := new(logbook), time.Now()
+			lock := w.take(w.ctx, w.a, "job", sqllock.WithMaxHold(limit), log.option())
+			<-lock.Context().Done()
+			w.took(start, limit)
+			w.is(context.Cause(lock.Context()), sqllock.ErrExpired)
+			w.freeAfter("job", start, limit+margin)
+			w.logged(log, "WithMaxHold", 1)
+			w.is(lock.Release(w.ctx), sqllock.ErrExpired)
+		})
+	}
+	inWorld(t, func(w *world) {
+		limit := sqllock.WithMaxHold(time.Minute)
+		w.is(w.take(w.ctx, w.b, "fixed", limit, sqllock.WithoutRenewal()).Extend(w.ctx, time.Hour), sqllock.ErrInvalidArgument)
+		w.refused(w.ctx, w.b, "job", sqllock.ErrInvalidArgument, limit, sqllock.WithMinHold(time.Hour))
+		w.refused(w.ctx, w.b, "job", sqllock.ErrInvalidArgument, sqllock.WithMaxHold(0))
+		w.is(w.take(w.ctx, w.b, "for ever", sqllock.WithMaxHold(math.MaxInt64)).Err(), nil)
+	})
+}
+
+func TestForgottenLockIsLogged(t *testing.T) {
+	w, log := &world{T: t, ctx: t.Context()}, new(logbook)
+	l := w.locker(memlock.New(), log.option())
+	kept := w.take(w.ctx, l, "kept")
+	w.is(w.take(w.ctx, l, "released").Release(w.ctx), nil)
+	_, err := w.take(w.ctx, l, "detached").Detach(w.ctx, time.Hour)
+	w.is(err, nil)
+	inside := w.take(w.ctx, l, "forgotten").Context()
+	for start := time.Now(); log.String() == "" && time.Since(start) < time.Minute; {
+		runtime.GC()
+	}
+	runtime.GC()
+	w.logged(log, "name=forgotten", 1)
+	w.logged(log, "garbage", 1)
+	w.is(errors.Join(inside.Err(), kept.Release(w.ctx)), nil)
 }

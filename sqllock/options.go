@@ -89,7 +89,7 @@ func WithMaxHold(d time.Duration) Option {
 	if d <= 0 {
 		o.err = invalid("the longest hold is %v, and must be above 0", d)
 	}
-	d = min(d, maxMaxHold) // so that no multiple of it overflows
+	d = min(d, maxMaxHold) // so that adding to it cannot overflow
 	return o
 }
 
@@ -158,7 +158,7 @@ func WithLimit(n int) Option {
 // database. The name is taken exactly, capitals included, and needs no quotes.
 // Two schemas share no lock.
 //
-// It is for [New], [Acquire], [TryAcquire], [Do] and [LockTx]. A call on a
+// It is for [New], [Acquire], [TryAcquire], [Do], [DoTx] and [LockTx]. A call on a
 // Locker may only repeat the Locker's own schema. By default the tables are
 // where the first connection finds them.
 func WithSchema(name string) Option {

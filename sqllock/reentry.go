@@ -103,7 +103,7 @@ func (k *claim) enter(through *Locker, inner *claim, cfg *config, interrupted er
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	outer := k.unreleased()
-	if outer == nil {
+	if outer == nil || h.finishing {
 		return nil, nil
 	}
 	h.checkDeadline()

@@ -40,6 +40,7 @@ type renewalGroup struct {
 	timer   *time.Timer
 	next    time.Time     // when timer fires, or the zero time
 	took    time.Duration // the last acquire or renewal that succeeded
+	failure error         // of the last call in which a renewal failed, until one in which none does
 	running bool
 }
 
@@ -68,7 +69,7 @@ func (l *Locker) withdraw(h *hold) {
 	delete(c.holds, h)
 	if len(c.holds) == 0 {
 		c.timer.Stop()
-		c.next = time.Time{}
+		c.next, c.failure = time.Time{}, nil
 		// A round that is still waiting for the store must not hold up later locks.
 		if c.running || len(l.renewalGroups) > keptGroups {
 			delete(l.renewalGroups, c.pace)
@@ -167,6 +168,9 @@ func (c *renewalGroup) renew(holds []*hold) {
 	}
 	l.mu.Lock()
 
+	if !slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
+		c.failure = nil
+	}
 	for i, h := range holds {
 		c.record(h, sent, errs[i])
 	}
@@ -189,18 +193,18 @@ func (c *renewalGroup) record(h *hold, sent time.Time, err error) {
 	case h.lost != nil || h.gone:
 	case err == nil && h.brief:
 		c.locker.withdraw(h)
-		h.failure, h.sent, h.brief = nil, sent, false
+		h.sent, h.brief = sent, false
 		h.timer.Reset(h.left())
 		c.locker.enrol(h, time.Since(sent))
 	case err == nil, h.brief && errors.Is(err, driver.ErrBrief):
-		h.failure, h.due, c.took = nil, sent.Add(h.interval()), time.Since(sent)
+		h.due, c.took = sent.Add(h.interval()), time.Since(sent)
 		if !h.grant.Fixed {
 			h.sent = sent
 			h.timer.Reset(h.left())
 		}
-	case errors.Is(err, ErrLost):
+	case errors.Is(err, ErrLost) && !h.finishing:
 		h.lose(err)
 	default:
-		h.failure, h.due = err, time.Now().Add(jitter(min(c.term/50, time.Second)))
+		c.failure, h.due = err, time.Now().Add(jitter(min(c.term/50, time.Second)))
 	}
 }

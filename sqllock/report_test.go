@@ -100,7 +100,7 @@ func (forgetful) Renew(_ context.Context, grants []driver.Grant) []error {
 func (forgetful) Release(context.Context, driver.Grant) error { return nil }
 
 func TestMemoryOfAHeldLock(t *testing.T) {
-	const locks, budget = 20_000, 850 // bytes, which leaves the driver some of 1 KB
+	const locks, budget = 20_000, 880 // bytes, which leaves the driver the rest of 1 KB
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -108,13 +108,15 @@ func TestMemoryOfAHeldLock(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	inWorld(t, func(w *world) {
-		l, before := w.locker(forgetful{}), heap()
+		l, held := w.locker(forgetful{}), make([]*sqllock.Lock, locks)
+		before := heap()
 		for i := range locks {
-			w.take(w.ctx, l, fmt.Sprint("order:", i), sqllock.WithLease(time.Hour))
+			held[i] = w.take(w.ctx, l, fmt.Sprint("order:", i), sqllock.WithLease(time.Hour))
 		}
 		// The runtime may keep an attempt's stopped timer, and its context, until it was due.
 		time.Sleep(time.Minute)
 		each := (heap() - before) / locks
+		runtime.KeepAlive(held)
 		w.Logf("%d bytes", each)
 		if each > budget {
 			w.Errorf("a held lock takes %d bytes in the Locker, and may take %d", each, budget)

@@ -20,8 +20,9 @@ import (
 // refuses the name "bad".
 type inspected struct {
 	full
-	queries atomic.Int64
-	down    atomic.Bool
+	queries  atomic.Int64
+	down     atomic.Bool
+	refusing atomic.Bool // every name is bad
 }
 
 var errBadName = errors.New("the store cannot read this name")
@@ -31,7 +32,7 @@ func (d *inspected) Holders(ctx context.Context, names []string) ([]driver.Info,
 	switch {
 	case d.down.Load():
 		return nil, driver.ErrUnavailable
-	case slices.Contains(names, "bad"):
+	case d.refusing.Load(), slices.Contains(names, "bad"):
 		return nil, errBadName
 	}
 	return d.full.Holders(ctx, names)
@@ -169,5 +170,32 @@ func TestAcquireAnyOfManyNames(t *testing.T) {
 		if infos, _ := w.b.List(w.ctx, ""); len(infos) != 21 {
 			w.Errorf("%d names are held, want 21", len(infos))
 		}
+	})
+}
+
+func TestWatchOutlastsAnyFailureOfAStoreThatHasAnswered(t *testing.T) {
+	inWorld(t, func(w *world) {
+		d, log := &inspected{full: w.store()}, new(logbook)
+		l := w.locker(d, log.option())
+		sees := w.watch(l, "leader")
+		sees(nil)
+		w.watch(l, "other")(nil)
+		d.refusing.Store(true)
+		before := d.queries.Load()
+		sees(sqllock.ErrUnavailable)
+		if queries := d.queries.Load() - before; queries > 30*8 {
+			w.Errorf("the outage took %d queries", queries)
+		}
+		w.take(w.ctx, w.b, "leader", sqllock.WithOwner("ann"))
+		d.refusing.Store(false)
+		sees(nil, "ann")
+		w.logged(log, "name=leader", 1)
+	})
+}
+
+func TestWantedEndsWithTheLock(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.is(w.take(w.ctx, w.b, "fixed", sqllock.WithoutRenewal()).Wanted(w.ctx), sqllock.ErrExpired)
+		w.is(w.take(w.ctx, w.locker(&inspected{full: w.store()}), "no queue").Wanted(w.ctx), errors.ErrUnsupported)
 	})
 }

@@ -38,6 +38,8 @@ func (b *backend) List(ctx context.Context, prefix string) ([]driver.Info, error
 	})
 }
 
+func (*backend) Queues() {}
+
 // Holders leaves ListedAt zero, since it takes a write to read the leader's clock.
 func (b *backend) Holders(ctx context.Context, names []string) ([]driver.Info, error) {
 	names = slices.Clone(names) // the reads may outlast the call

@@ -86,7 +86,7 @@ func withSession[T any](ctx context.Context, b *backend, fn func(context.Context
 }
 
 var _ interface {
-	driver.Inspector
+	driver.Queuer
 	driver.Revoker
 	driver.TickRecorder
 	driver.Closer

@@ -3,6 +3,8 @@ package cronlock
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"time"
 
@@ -15,6 +17,9 @@ import (
 // Job is the work of one tick. Its context ends if the lock is lost. If it
 // returns an error, the tick is left for a replica that has not tried it yet.
 type Job func(ctx context.Context, tick time.Time, lock *sqllock.Lock) error
+
+// TxJob is the work of one tick, in the transaction that records the tick.
+type TxJob func(ctx context.Context, tick time.Time, tx *sql.Tx) error
 
 // Add schedules job on c, under [sqllock.Locker.Once] on name with opts.
 // Closing the Locker ends the jobs that are running or waiting.
@@ -32,19 +37,53 @@ type Job func(ctx context.Context, tick time.Time, lock *sqllock.Lock) error
 // When the clocks change, a time of day that is skipped fires at the change, and
 // one that comes twice fires the first time. A spec for every hour keeps its pace.
 //
-// A failed tick is logged to [slog.Default]. To report it elsewhere, do so in job.
+// A run that the store fails is tried again, until a later tick is due. Each failure
+// is logged to [slog.Default]. To report that of job elsewhere, do so in job.
 func Add(c *cron.Cron, spec string, l *sqllock.Locker, name string, job Job, opts ...sqllock.Option) (cron.EntryID, error) {
+	if l == nil || job == nil {
+		return 0, fmt.Errorf("sqllock: cron %q: %w: the Locker or the job is nil", name, sqllock.ErrInvalidArgument)
+	}
+	return add(c, spec, name, func(ctx context.Context, tick time.Time, start func() error) (bool, error) {
+		return l.Once(ctx, name, tick, func(ctx context.Context, lock *sqllock.Lock) error {
+			if err := start(); err != nil {
+				return err
+			}
+			return job(ctx, tick, lock)
+		}, opts...)
+	})
+}
+
+// AddTx is [Add] under [sqllock.Locker.OnceTx] on db, so that the work of a tick
+// commits exactly once. It also tries again if the store fails after job has
+// returned nil, unless an operator took the lock away.
+func AddTx(c *cron.Cron, spec string, l *sqllock.Locker, db *sql.DB, name string, job TxJob, opts ...sqllock.Option) (cron.EntryID, error) {
+	if l == nil || db == nil || job == nil {
+		return 0, fmt.Errorf("sqllock: cron %q: %w: the Locker, the *sql.DB or the job is nil", name, sqllock.ErrInvalidArgument)
+	}
+	return add(c, spec, name, func(ctx context.Context, tick time.Time, start func() error) (bool, error) {
+		var failed error
+		_, err := l.OnceTx(ctx, db, name, tick, func(ctx context.Context, tx *sql.Tx) error {
+			if failed = start(); failed == nil {
+				failed = job(ctx, tick, tx)
+			}
+			return failed
+		}, opts...)
+		return failed != nil || errors.Is(err, sqllock.ErrRevoked) || errors.Is(err, sqllock.ErrForcedOut), err
+	})
+}
+
+func add(c *cron.Cron, spec, name string, try attempt) (cron.EntryID, error) {
 	parsed, err := schedule.Parse(spec)
 	if err != nil {
 		return 0, fmt.Errorf("sqllock: cron %q: %w: %w", name, sqllock.ErrInvalidArgument, err)
 	}
-	if c == nil || l == nil || job == nil {
-		return 0, fmt.Errorf("sqllock: cron %q: %w: the Cron, the Locker or the job is nil", name, sqllock.ErrInvalidArgument)
+	if c == nil {
+		return 0, fmt.Errorf("sqllock: cron %q: %w: the Cron is nil", name, sqllock.ErrInvalidArgument)
 	}
 	if every, ok := parsed.(cron.ConstantDelaySchedule); ok {
 		parsed = aligned(every.Delay)
 	}
-	return c.Schedule(parsed, &entry{schedule: parsed, zone: c.Location(), locker: l, name: name, job: job, opts: opts}), nil
+	return c.Schedule(parsed, &entry{schedule: parsed, zone: c.Location(), name: name, try: try}), nil
 }
 
 // aligned fires at the multiples of a whole number of seconds.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -13,15 +15,21 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
+// maxRetryPause is how late a job may start once its store is back.
+const maxRetryPause = time.Second
+
+// attempt runs a tick once. It calls start before the job, and not the job if that
+// fails. final says that its error is no reason to try again.
+type attempt func(ctx context.Context, tick time.Time, start func() error) (final bool, err error)
+
 // entry is the cron.Job of one Add. cron tells a job nothing, so it takes its
 // tick from the clock, and no other use of the Cron can change that.
 type entry struct {
 	schedule cron.Schedule
 	zone     *time.Location
-	locker   *sqllock.Locker
 	name     string
-	job      Job
-	opts     []sqllock.Option
+	try      attempt
+	answered atomic.Bool // the store has, in some run
 
 	mu      sync.Mutex
 	waiting *run // the one run that may still start its job
@@ -36,27 +44,47 @@ func (e *entry) Run() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	r := &run{schedule.Latest(e.schedule, time.Now().In(e.zone)), cancel}
-	if !e.beginWait(r) {
-		return
-	}
 	defer e.endWait(r)
-	_, err := e.locker.Once(ctx, e.name, r.tick, func(ctx context.Context, lock *sqllock.Lock) error {
+	start := func() error {
+		e.answered.Store(true)
 		if !e.endWait(r) {
 			return context.Canceled
 		}
-		return e.job(ctx, r.tick, lock)
-	}, e.opts...)
-	replaced := ctx.Err() != nil && errors.Is(err, context.Canceled)
-	if err != nil && !replaced {
-		slog.Error("sqllock: cron job failed", "name", e.name, "tick", r.tick, "error", err)
+		return nil
 	}
+	for pause := maxRetryPause / 8; e.beginWait(r); pause = min(2*pause, maxRetryPause) {
+		final, err := e.try(ctx, r.tick, start)
+		if err == nil || errors.Is(err, sqllock.ErrLocked) {
+			e.answered.Store(true)
+		}
+		if replaced := ctx.Err() != nil && errors.Is(err, context.Canceled); err == nil || replaced {
+			return
+		}
+		if final || !e.worthRetrying(err) || !time.Now().Add(pause).Before(e.schedule.Next(r.tick)) {
+			slog.Error("sqllock: cron job failed", "name", e.name, "tick", r.tick, "error", err)
+			return
+		}
+		slog.Warn("sqllock: cron job failed, and will be tried again", "name", e.name, "tick", r.tick, "error", err)
+		time.Sleep(pause)
+	}
+}
+
+// worthRetrying reports whether err may pass. A set-up that has worked once can
+// work again, and one that never has is given up only if it is plainly wrong.
+func (e *entry) worthRetrying(err error) bool {
+	is := func(target error) bool { return errors.Is(err, target) }
+	if is(sqllock.ErrClosed) || is(sqllock.ErrLocked) {
+		return false
+	}
+	return e.answered.Load() ||
+		!slices.ContainsFunc([]error{sqllock.ErrInvalidArgument, sqllock.ErrInvalidName, sqllock.ErrNotMigrated, errors.ErrUnsupported}, is)
 }
 
 // beginWait puts r in the place of a run that waits for an earlier tick.
 func (e *entry) beginWait(r *run) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.waiting != nil {
+	if e.waiting != nil && e.waiting != r {
 		if !r.tick.After(e.waiting.tick) {
 			return false
 		}

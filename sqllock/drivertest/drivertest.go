@@ -1,5 +1,6 @@
 // Package drivertest is the conformance suite for sqllock drivers. It drives a
-// real store through sqllock.Locker, as an application would.
+// real store through sqllock.Locker, as an application would. It is for the authors
+// of backends, and may change in any version.
 //
 //	func TestConformance(t *testing.T) {
 //		drivertest.Run(t, drivertest.Backend{
@@ -30,17 +31,23 @@ type Features uint
 // Guard that it does not claim, it checks that they are refused. Those from
 // Extend on may work unclaimed, since a backend can gain them by embedding.
 const (
-	Shared  Features = 1 << iota // sqllock.Shared
-	Permits                      // sqllock.WithLimit
-	Once                         // Locker.Once
-	List                         // Locker.List, Locker.Holders and Locker.Watch
-	Revoke                       // Locker.Revoke and Locker.ForceRelease
-	Guard                        // Lock.Guard
-	Queue                        // first come, first served across Lockers
-	Expiry                       // a grant that is not renewed lapses, even though its client lives
-	Extend                       // Lock.Extend
-	MinHold                      // sqllock.WithMinHold
-	Detach                       // Lock.Detach and Locker.Resume
+	Shared   Features = 1 << iota // sqllock.Shared
+	Permits                       // sqllock.WithLimit
+	Once                          // Locker.Once
+	List                          // Locker.List, Locker.Holders and Locker.Watch
+	Revoke                        // Locker.Revoke and Locker.ForceRelease
+	Guard                         // Lock.Guard
+	Queue                         // first come, first served across Lockers
+	Expiry                        // a grant that is not renewed lapses, even though its client lives
+	Extend                        // Lock.Extend
+	MinHold                       // sqllock.WithMinHold
+	Detach                        // Lock.Detach and Locker.Resume
+	IfToken                       // sqllock.IfToken
+	Reasons                       // a loss matches sqllock.ErrRevoked or sqllock.ErrForcedOut
+	Wanted                        // Lock.Wanted
+	Balance                       // Locker.Balance
+	DoTx                          // Locker.DoTx and Locker.OnceTx
+	Deadlock                      // sqllock.ErrDeadlock
 )
 
 // Backend describes the store under test. The suite uses random names, so the
@@ -49,7 +56,8 @@ type Backend struct {
 	// Open returns the driver of a new client of the store, with connections
 	// of its own. The suite closes its Locker; Open registers any other cleanup.
 	Open func(t *testing.T) driver.Driver
-	// OpenDB returns a pool on the database of the locks. Guard needs it.
+	// OpenDB returns a pool on the database of the locks. Guard needs it, and DoTx
+	// creates a table there.
 	OpenDB func(t *testing.T) *sql.DB
 	// Features are those that the backend has.
 	Features Features
@@ -113,6 +121,21 @@ func Run(t *testing.T, b Backend) {
 		{"RevokeReachesDetached", Detach | Revoke, revokeReachesDetached},
 		{"HandsOverInEveryMode", Detach | Shared | Permits, handsOverInEveryMode},
 		{"ResumeWaitsForGuard", Detach | Guard, resumeWaitsForGuard},
+		{"MaxHoldFreesTheName", 0, maxHoldFreesTheName},
+		{"ReleaseFindsTheLoss", Revoke, releaseFindsTheLoss},
+		{"LossHasItsReason", Reasons | Revoke, lossHasItsReason},
+		{"IfTokenSparesTheNextHolder", IfToken | Revoke | List, ifTokenSparesTheNextHolder},
+		{"EachPermitCountsByItsOwnLimit", Permits, eachPermitCountsByItsOwnLimit},
+		{"Wanted", Wanted, wanted},
+		{"Balances", Balance, balances},
+		{"DoTxLosesNoUpdate", DoTx, doTxLosesNoUpdate},
+		{"DoTxCommitsAllOrNothing", DoTx | Revoke | MinHold, doTxCommitsAllOrNothing},
+		{"LostCommitIsSettled", DoTx, lostCommitIsSettled},
+		{"OnceTxCommitsOnce", DoTx | Once, onceTxCommitsOnce},
+		{"CycleOfTwoEndsOneWait", Deadlock, cycleOfTwoEndsOneWait},
+		{"CycleOfThreeEndsOneWait", Deadlock, cycleOfThreeEndsOneWait},
+		{"CycleInOneLockerEndsOneWait", Deadlock, cycleInOneLockerEndsOneWait},
+		{"ChainEndsNoWait", Deadlock, chainEndsNoWait},
 	} {
 		if b.Features&c.needs == c.needs {
 			t.Run(c.name, func(t *testing.T) {
@@ -133,6 +156,8 @@ var slow = map[string]bool{
 	"Contention": true, "Renews": true, "FixedLeaseEnds": true, "ShortLeaseNeverDisplaces": true, "TimeoutsLeaveNothing": true,
 	"LeaderOutlastsClose": true, "Expires": true, "CrashFreesOnePermit": true, "OncePerTick": true, "Revokes": true,
 	"GuardHoldsOffSuccessor": true, "Extends": true, "MinHoldEnds": true, "UnresumedHandleEnds": true, "HandleResumesOnce": true,
+	"MaxHoldFreesTheName": true, "LossHasItsReason": true, "Balances": true, "CycleOfThreeEndsOneWait": true,
+	"CycleInOneLockerEndsOneWait": true, "ChainEndsNoWait": true,
 }
 
 const (

@@ -136,3 +136,31 @@ func crashFreesOnePermit(s *suite) {
 	s.busy(b)
 	s.must(kept.Release(s.ctx))
 }
+
+func wanted(s *suite) {
+	a, b := s.locker(), s.locker()
+	for _, asker := range []*sqllock.Locker{b, a} {
+		lock := s.free(a)
+		s.busy(b) // which is no wait
+		ctx, cancel := context.WithTimeout(s.ctx, 200*time.Millisecond)
+		s.is(lock.Wanted(ctx), context.DeadlineExceeded)
+		cancel()
+
+		granted := s.pending(s.ctx, asker)
+		s.must(lock.Wanted(s.ctx))
+		s.must(lock.Release(s.ctx))
+		s.is(lock.Wanted(s.ctx), sqllock.ErrReleased)
+		next, err := granted()
+		s.must(err)
+		s.must(next.Release(s.ctx))
+	}
+}
+
+func eachPermitCountsByItsOwnLimit(s *suite) {
+	a, b := s.locker(), s.locker()
+	s.free(a, sqllock.WithLimit(1))
+	s.free(b, sqllock.WithLimit(3))
+	s.busy(a, sqllock.WithLimit(2))
+	s.free(a, sqllock.WithLimit(3))
+	s.busy(b, sqllock.WithLimit(3))
+}

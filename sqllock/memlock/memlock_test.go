@@ -21,6 +21,7 @@ func TestConformance(t *testing.T) {
 	drivertest.Run(t, drivertest.Backend{
 		Open: func(*testing.T) driver.Driver { return store },
 		Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
-			drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach,
+			drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach |
+			drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.Balance,
 	})
 }

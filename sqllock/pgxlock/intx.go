@@ -25,10 +25,12 @@ type Beginner interface {
 	BeginTx(ctx context.Context, opts pgx.TxOptions) (pgx.Tx, error)
 }
 
+var errNoLock = fmt.Errorf("pgxlock: %w: the lock or the Locker is nil", sqllock.ErrInvalidArgument)
+
 // InTx is [sqllock.Lock.InTx] and [sqllock.Set.InTx] for pgx.
 func InTx(ctx context.Context, held Held, db Beginner, opts pgx.TxOptions, fn func(context.Context, pgx.Tx) error) error {
 	if held == nil {
-		return fmt.Errorf("pgxlock: %w: the lock is nil", sqllock.ErrInvalidArgument)
+		return errNoLock
 	}
 	return held.InTxWith(ctx, work(db, opts, fn))
 }

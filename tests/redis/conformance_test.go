@@ -10,8 +10,9 @@ import (
 
 func conform(t *testing.T, url string, more drivertest.Features) {
 	drivertest.Run(t, drivertest.Backend{
-		Open:     func(t *testing.T) driver.Driver { return store(t, url).Driver },
-		Features: drivertest.Once | drivertest.List | drivertest.Revoke | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | more,
+		Open: func(t *testing.T) driver.Driver { return store(t, url).Driver },
+		Features: drivertest.Once | drivertest.List | drivertest.Revoke | drivertest.Expiry | drivertest.Extend | drivertest.MinHold |
+			drivertest.IfToken | drivertest.Reasons | drivertest.Balance | more,
 	})
 }
 

@@ -11,7 +11,8 @@ import (
 func TestConformance(t *testing.T) {
 	s := shared(t)
 	drivertest.Run(t, drivertest.Backend{
-		Open:     func(*testing.T) driver.Driver { return zk.New([]string{s.addr}, s.root) },
-		Features: drivertest.Once | drivertest.List | drivertest.Revoke | drivertest.Queue | drivertest.Extend,
+		Open: func(*testing.T) driver.Driver { return zk.New([]string{s.addr}, s.root) },
+		Features: drivertest.Once | drivertest.List | drivertest.Revoke | drivertest.Queue | drivertest.Extend |
+			drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.Balance,
 	})
 }
