@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	_ "modernc.org/sqlite"
@@ -21,7 +22,7 @@ import (
 func openShop(ctx context.Context) (db *sql.DB, remove func()) {
 	dir, err := os.MkdirTemp("", "shop")
 	check(err)
-	db, err = sql.Open("sqlite", filepath.Join(dir, "shop.db"))
+	db, err = sql.Open("sqlite", filepath.Join(dir, "shop.db")+"?_pragma=busy_timeout(10000)&_txlock=immediate")
 	check(err)
 	check(migrations.Up(ctx, db))
 	_, err = db.ExecContext(ctx, "CREATE TABLE payments (order_id integer)")
@@ -366,4 +367,59 @@ func ExampleLocker_Balance() {
 	// orders:0
 	// orders:1
 	// true
+}
+
+func ExampleDoTx() {
+	ctx := context.Background()
+	db, remove := openShop(ctx)
+	defer remove()
+
+	err := sqllock.DoTx(ctx, db, "order:42", func(ctx context.Context, tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES (42)")
+		return err
+	}, sqllock.WithTxOptions(sql.TxOptions{Isolation: sql.LevelSerializable}))
+	var payments int
+	check(db.QueryRow("SELECT count(*) FROM payments").Scan(&payments))
+	fmt.Println(err, payments)
+	// Output: <nil> 1
+}
+
+func ExampleLocker_OnceTx() {
+	ctx := context.Background()
+	db, remove := openShop(ctx)
+	defer remove()
+	tick := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC) // the month to pay for
+
+	for _, replica := range []string{"a", "b"} {
+		ran, err := sqllock.New(sqllock.Table(db)).OnceTx(ctx, db, "rent", tick, func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, "INSERT INTO payments VALUES (42)")
+			return err
+		})
+		fmt.Println(replica, ran, err)
+	}
+	// Output:
+	// a true <nil>
+	// b false <nil>
+}
+
+func Example_deadlock() {
+	locker := sqllock.New(memlock.New())
+	var holding sync.WaitGroup
+	holding.Add(2)
+	results := make(chan error)
+	transfer := func(from, to string) {
+		results <- locker.Do(context.Background(), from, func(ctx context.Context, _ *sqllock.Lock) error {
+			holding.Done()
+			holding.Wait()
+			return locker.Do(ctx, to, func(context.Context, *sqllock.Lock) error { return nil }) // AcquireAll would not deadlock
+		})
+	}
+	go transfer("account:1", "account:2")
+	go transfer("account:2", "account:1")
+	for range 2 {
+		fmt.Println(errors.Is(<-results, sqllock.ErrDeadlock))
+	}
+	// Unordered output:
+	// true
+	// false
 }

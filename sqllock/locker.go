@@ -74,7 +74,9 @@ func New(d driver.Driver, defaults ...Option) *Locker {
 	}
 	l.combiner, _ = l.driver.(driver.Combiner)
 	l.space = l
-	if d != nil && reflect.ValueOf(l.driver).Comparable() {
+	if pooled, ok := l.driver.(driver.Pooled); ok {
+		l.space = pooled.Space()
+	} else if d != nil && reflect.ValueOf(l.driver).Comparable() {
 		l.space = l.driver
 	}
 	return l

@@ -13,7 +13,7 @@ import (
 
 const watchPause = 25 * time.Millisecond
 
-// poller asks one driver about all the names that are watched on it. Its
+// poller asks one driver about all the names that are watched in its space. Its
 // goroutine runs from the first watch to the last.
 type poller struct {
 	key       any
@@ -28,19 +28,19 @@ type poller struct {
 }
 
 var pollers = struct {
-	mu       sync.Mutex
-	byDriver map[any]*poller
-}{byDriver: map[any]*poller{}}
+	mu      sync.Mutex
+	bySpace map[any]*poller
+}{bySpace: map[any]*poller{}}
 
 func joinPoller(w *watch, inspector driver.Inspector) *poller {
 	key := w.locker.space
 	pollers.mu.Lock()
 	defer pollers.mu.Unlock()
-	p := pollers.byDriver[key]
+	p := pollers.bySpace[key]
 	if p == nil {
 		ctx, cancel := context.WithCancel(context.Background())
 		p = &poller{key: key, inspector: inspector, cancel: cancel, done: make(chan struct{}), watches: map[*watch]struct{}{}}
-		pollers.byDriver[key] = p
+		pollers.bySpace[key] = p
 		go p.run(ctx)
 	}
 	p.watches[w], p.changed = struct{}{}, true
@@ -55,7 +55,7 @@ func (p *poller) leave(w *watch) {
 	p.changed = true
 	last := len(p.watches) == 0
 	if last {
-		delete(pollers.byDriver, p.key)
+		delete(pollers.bySpace, p.key)
 	}
 	pollers.mu.Unlock()
 	if last {

@@ -101,7 +101,7 @@ func contendInTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, cfg
 			}
 		}
 	}
-	for delay := 2 * time.Millisecond; ; delay = min(2*delay, pollHead) {
+	for polls := 1; ; polls++ {
 		if held, err := attempt(); held || err != nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func contendInTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, cfg
 		if left <= 0 {
 			return ErrLocked
 		}
-		if !sleep(ctx.Done(), min(jitter(delay), left)) {
+		if !sleep(ctx.Done(), min(pollDelay(&noHints, polls), left)) {
 			return ended(ctx)
 		}
 	}

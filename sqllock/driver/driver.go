@@ -5,14 +5,14 @@
 // wait loop and no lease timer. Package drivertest checks an implementation.
 //
 // Every method is called concurrently and must return promptly once its
-// context ends. One driver may serve several Lockers, and those whose drivers
-// are equal know each other's locks as their own.
+// context ends. One driver may serve several Lockers.
 //
 // This package is for the authors of backends, and may change in any version.
 package driver
 
 import (
 	"context"
+	"database/sql"
 	"time"
 )
 
@@ -178,6 +178,20 @@ type Scoper interface {
 	// name is text of 1 to 256 bytes, to be taken exactly. Calls with one name
 	// should return one value, since Lockers share their watches by driver.
 	InSchema(name string) Driver
+}
+
+// Pooled is a driver on a pool that other drivers may use too. Lockers whose
+// drivers are equal, or have equal spaces, refuse to wait for each other's lock
+// from inside it.
+type Pooled interface {
+	Space() Space
+}
+
+// Space is a name space of locks, as seen through one pool.
+type Space struct {
+	DB       *sql.DB
+	Schema   string
+	Advisory bool
 }
 
 // Closer is a driver that opens connections or starts goroutines of its own.

@@ -6,6 +6,7 @@
 package memlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -69,7 +70,7 @@ func (m *memory) AcquireAll(_ context.Context, reqs []driver.Request) ([]driver.
 				m.remove(r)
 			}
 		}
-		return nil, busy
+		return nil, cmp.Or(m.deadlock(set), error(busy))
 	}
 	grants := make([]driver.Grant, len(set))
 	for i, r := range set {
@@ -153,7 +154,7 @@ func (m *memory) Resume(_ context.Context, from driver.Grant, req driver.Request
 		return g, nil
 	}
 	err = m.edit(from, func(r *request) {
-		*r = request{Request: req, token: m.draw(), since: time.Now(), holds: true}
+		*r = request{Request: req, position: r.position, token: m.draw(), since: time.Now(), holds: true}
 		g = r.grant()
 		for _, other := range m.queues[r.Name] {
 			if !other.counted {

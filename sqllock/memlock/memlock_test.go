@@ -22,6 +22,6 @@ func TestConformance(t *testing.T) {
 		Open: func(*testing.T) driver.Driver { return store },
 		Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
 			drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach |
-			drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.Balance,
+			drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.Balance | drivertest.Deadlock,
 	})
 }

@@ -17,12 +17,13 @@ const waiterLease = 3 * time.Second
 // request is what a row is in the lock table.
 type request struct {
 	driver.Request
-	token          int64
-	since, expires time.Time
-	holds          bool // by the rule
-	counted        bool // its caller has been given the grant
-	revoked        bool
-	kept           bool // no longer renewed
+	position, token int64
+	under           []queue.Hold // while it waits, what cannot end before it does
+	since, expires  time.Time
+	holds           bool // by the rule
+	counted         bool // its caller has been given the grant
+	revoked         bool
+	kept            bool // no longer renewed
 }
 
 func (r *request) lastFor(d time.Duration) {
@@ -33,7 +34,7 @@ func (r *request) lastFor(d time.Duration) {
 
 func (r *request) grant() driver.Grant {
 	if !r.counted {
-		r.counted, r.since, r.Wake = true, time.Now(), nil
+		r.counted, r.since, r.Wake, r.under = true, time.Now(), nil, nil
 	}
 	r.lastFor(r.Lease)
 	return r.Grant(r.token)
@@ -96,6 +97,7 @@ func (m *memory) enqueue(reqs []driver.Request) []*request {
 		wake := req.Wake
 		req.Wake = nil // the caller is awake
 		set[i] = &request{Request: req, token: m.draw(), since: time.Now()}
+		set[i].position = set[i].token
 		m.store(req.Name, append(m.queues[req.Name], set[i]))
 		set[i].Wake = wake
 	}

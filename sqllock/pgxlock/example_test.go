@@ -2,10 +2,12 @@ package pgxlock_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -74,4 +76,41 @@ func ExampleGuardSet() {
 	}))
 	check(set.Release(ctx))
 	// Output: <nil>
+}
+
+func ExampleDoTx() {
+	ctx := context.Background()
+	pool := openShop(ctx)
+	defer pool.Close()
+	locker := pgxlock.New(pool)
+	defer func() { check(locker.Close(ctx)) }()
+
+	fmt.Println(pgxlock.DoTx(ctx, locker, pool, "order:43", func(ctx context.Context, tx pgx.Tx) error {
+		var isolation string
+		err := tx.QueryRow(ctx, "INSERT INTO payments VALUES (43) RETURNING current_setting('transaction_isolation')").Scan(&isolation)
+		fmt.Println(isolation)
+		return err
+	}, sqllock.WithTxOptions(sql.TxOptions{Isolation: sql.LevelSerializable})))
+	// Output:
+	// serializable
+	// <nil>
+}
+
+func ExampleOnceTx() {
+	ctx := context.Background()
+	pool := openShop(ctx)
+	defer pool.Close()
+	locker := pgxlock.New(pool)
+	defer func() { check(locker.Close(ctx)) }()
+
+	tick := time.Now()
+	for range 2 {
+		fmt.Println(pgxlock.OnceTx(ctx, locker, pool, "rent", tick, func(ctx context.Context, tx pgx.Tx) error {
+			_, err := tx.Exec(ctx, "INSERT INTO payments VALUES (44)")
+			return err
+		}))
+	}
+	// Output:
+	// true <nil>
+	// false <nil>
 }

@@ -47,11 +47,11 @@ func (p probe) unless(refusal, err error) bool {
 func (p probe) has(err error) bool { return p.unless(errors.ErrUnsupported, err) }
 
 var probes = map[string]func(probe) bool{
-	"`Do`, `Lead`, `AcquireAll`, `Reentrant`": func(p probe) bool {
+	"`Do`, `Lead`, `AcquireAll`, `Reentrant`, `WithMaxHold`": func(p probe) bool {
 		_, err := p.l.AcquireAll(p.ctx, []string{p.name + "a", p.name + "b"})
 		return p.has(errors.Join(err, p.l.Lead(p.ctx, p.name, func(ctx context.Context, _ *sqllock.Lock) error {
 			return p.l.Do(ctx, p.name, nothing, sqllock.Reentrant())
-		})))
+		}, sqllock.WithMaxHold(time.Hour))))
 	},
 	"`AcquireAny`": func(p probe) bool {
 		_, err := p.l.AcquireAny(p.ctx, []string{p.name + "a", p.name + "b"})
@@ -100,6 +100,31 @@ var probes = map[string]func(probe) bool{
 			return lock.Guard(ctx, check.Begin(p, p.store.DB(p), sql.LevelDefault))
 		}))
 	},
+	"`DoTx`, `OnceTx`": func(p probe) bool {
+		if !p.store.IsSQL() {
+			p.store = targets.SQLite.Fresh(p)
+		}
+		db, work := p.store.DB(p), func(context.Context, *sql.Tx) error { return nil }
+		_, err := p.l.OnceTx(p.ctx, db, p.name, time.Now(), work)
+		return p.has(errors.Join(err, p.l.DoTx(p.ctx, db, p.name, work)))
+	},
+	"`Wanted`": func(p probe) bool {
+		lock := kit.Free(p.ctx, p, p.l, p.name)
+		other := make(chan error)
+		go func() { other <- p.l.Do(p.ctx, p.name, nothing) }()
+		defer func() { check.OK(p, errors.Join(lock.Release(p.ctx), <-other)) }()
+		return p.has(lock.Wanted(p.ctx))
+	},
+	"`Balance`": func(p probe) bool { return p.has(p.l.Balance(p.ctx, p.name, []string{p.name}, nothing)) },
+	"`ErrDeadlock`": func(p probe) bool {
+		names, errs := []string{p.name + "a", p.name + "b"}, make(chan error)
+		for i, lock := range []*sqllock.Lock{kit.Free(p.ctx, p, p.l, names[1]), kit.Free(p.ctx, p, p.l, names[0])} {
+			ctx, cancel := context.WithTimeout(lock.Context(), 6*time.Second)
+			defer cancel()
+			go func() { errs <- errors.Join(p.l.Do(ctx, names[i], nothing), lock.Release(p.ctx)) }()
+		}
+		return errors.Is(errors.Join(<-errs, <-errs), sqllock.ErrDeadlock)
+	},
 	"`Shared`":    func(p probe) bool { return p.has(p.l.Do(p.ctx, p.name, nothing, sqllock.Shared())) },
 	"`WithLimit`": func(p probe) bool { return p.has(p.l.Do(p.ctx, p.name, nothing, sqllock.WithLimit(2))) },
 	"`Once`": func(p probe) bool {
@@ -110,8 +135,9 @@ var probes = map[string]func(probe) bool{
 		_, err := p.l.List(p.ctx, p.name)
 		return p.has(err)
 	},
-	"`Revoke`, `ForceRelease`": func(p probe) bool {
-		return p.has(errors.Join(p.l.Revoke(p.ctx, p.name), p.l.ForceRelease(p.ctx, p.name)))
+	"`Revoke`, `ForceRelease`, `IfToken`": func(p probe) bool {
+		token := sqllock.IfToken(kit.Free(p.ctx, p, p.l, p.name).Token())
+		return p.has(errors.Join(p.l.Revoke(p.ctx, p.name, token), p.l.ForceRelease(p.ctx, p.name, token)))
 	},
 	// The waiter is cut off, so only a queue can keep a newcomer out.
 	"First come, first served": func(p probe) bool {

@@ -29,7 +29,7 @@ func TestConformance(t *testing.T) {
 			ShortLease: 2 * time.Second,
 			Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
 				drivertest.Guard | drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach |
-				drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.Balance | drivertest.DoTx,
+				drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.Balance | drivertest.DoTx | drivertest.Deadlock,
 		})
 	})
 }

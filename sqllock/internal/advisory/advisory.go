@@ -100,6 +100,9 @@ func (b *backend) InSchema(name string) driver.Driver {
 // key returns the key of a name. The caller has hub.mu, and the schema has been checked.
 func (d *Driver) key(name string) store.Key { return d.hub.schemas[d.schema].Key(name, d.schema != "") }
 
+// Space implements driver.Pooled.
+func (d *Driver) Space() driver.Space { return d.hub.pool.Space(d.schema, true) }
+
 // Acquire implements driver.Driver.
 func (d *Driver) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
 	if err := pin.Exclusive(req); err != nil {

@@ -199,3 +199,8 @@ func (c *Conn) Unpin(clean bool) {
 	c.conn.Put()
 	c.pool.change(-1, 0)
 }
+
+// Space returns the name space of the locks that the pool holds in a schema.
+func (p *Pool) Space(schema string, advisory bool) driver.Space {
+	return driver.Space{DB: p.db, Schema: schema, Advisory: advisory}
+}

@@ -45,6 +45,9 @@ func (all *holds) InSchema(name string) driver.Driver {
 	return d.(*Driver)
 }
 
+// Space implements driver.Pooled.
+func (d *Driver) Space() driver.Space { return d.pool.Space(d.schema, false) }
+
 // Acquire implements driver.Driver.
 func (d *Driver) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
 	if err := pin.Exclusive(req); err != nil {

@@ -16,7 +16,7 @@ import (
 type enqueue struct {
 	requests []*request
 	waits    []*wait // for which it was made; a caller that has left and come back has new ones
-	past     *gap // the locked gap whose turn it has
+	past     *gap    // the locked gap whose turn it has
 	err      error
 }
 

@@ -73,6 +73,9 @@ func For(db *sql.DB) *Table {
 	}).table("")
 }
 
+// Space implements driver.Pooled.
+func (t *Table) Space() driver.Space { return driver.Space{DB: t.db, Schema: t.schema} }
+
 // InSchema implements driver.Scoper.
 func (t *Table) InSchema(name string) driver.Driver { return t.table(name) }
 
