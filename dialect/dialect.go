@@ -9,9 +9,16 @@ import (
 	"context"
 	"database/sql"
 
+	"github.com/locks/locks/dialect/internal/mysql"
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
+)
+
+// The statements between which the migrations of MySQL and MariaDB run.
+const (
+	BeforeMySQLMigrations = mysql.BeforeMigrations
+	AfterMySQLMigrations  = mysql.AfterMigrations
 )
 
 // Open returns the dialect of the lock table in a schema of db, asking through

@@ -41,6 +41,8 @@ func Explain(err error) error {
 			"connect to the primary, and leave the read-only options off", driver.ErrUnavailable, err)
 	case kind == stmt.StatementLog:
 		return fmt.Errorf("%w: binlog_format is STATEMENT, which cannot log a write under READ COMMITTED (%w); set it to ROW or MIXED", errors.ErrUnsupported, err)
+	case kind == stmt.RoutineExists:
+		return fmt.Errorf("%w: %w", store.ErrRoutineExists, err)
 	case kind == stmt.GoingAway, !fromServer && broken(err):
 		return fmt.Errorf("%w: %w", driver.ErrUnavailable, err)
 	}

@@ -1,8 +1,7 @@
-// Package migrations creates and removes sqllock's tables.
+// Package migrations creates and removes sqllock's tables and routines.
 //
 // It records its version in sqllock_schema_migrations, apart from the
-// application's own migrations. Each file is one statement that is safe to run
-// twice, and a later file never breaks an earlier release.
+// application's own migrations. Each file is safe to run twice.
 package migrations
 
 import (
@@ -39,11 +38,11 @@ func folder(name string) fs.FS {
 
 // Up brings the tables up to date, in the schema where db's locks find them or,
 // if there are none, where db creates tables. It goes by what the server has,
-// whatever version is recorded: it creates a table that is missing, and refuses,
-// with the repair, one that has lost its key or is otherwise unsafe.
+// whatever version is recorded: it creates a table or a routine that is missing,
+// and refuses, with the repair, a table that has lost its key or is otherwise unsafe.
 //
 // Any number of processes may call it at once, and it finishes what an
-// interrupted call began. If the schema is current, or newer than this release,
+// interrupted call began. If the schema is current, or newer than this program,
 // it changes nothing and needs only SELECT. It uses one connection of db, and
 // leaves the pool as it was.
 func Up(ctx context.Context, db *sql.DB) error { return Schema{}.Up(ctx, db) }
@@ -108,7 +107,7 @@ func (in Schema) Down(ctx context.Context, db *sql.DB) error {
 		}
 		return s.locked(func() error {
 			if s.version > s.latest() {
-				return fmt.Errorf("the schema has version %d, and this release knows only %d; use the newer release", s.version, s.latest())
+				return fmt.Errorf("the schema has version %d, and this program knows only %d; use the newer version", s.version, s.latest())
 			}
 			// Undoing a file that never ran is harmless, so it does not matter
 			// how far an interrupted call got.

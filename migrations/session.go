@@ -93,6 +93,9 @@ func (s *session) Run(migration io.Reader) error {
 	statement, err := io.ReadAll(migration)
 	if err == nil && s.failure == nil {
 		_, s.failure = s.conn.ExecContext(s.ctx, s.catalog.Qualify(objectOf.ReplaceAllString(string(statement), "$1 {schema}.$2")))
+		if errors.Is(dialect.Explain(s.failure), store.ErrRoutineExists) {
+			s.failure = nil
+		}
 	}
 	return err
 }

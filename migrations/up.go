@@ -13,8 +13,9 @@ import (
 )
 
 // objectOf finds what a statement creates, drops or calls. The files name no
-// schema, so that other tools can run them.
-var objectOf = regexp.MustCompile(`(?m)^(CREATE TABLE IF NOT EXISTS|DROP TABLE IF EXISTS|CREATE PROCEDURE .*\*/|DROP PROCEDURE IF EXISTS|CALL) (sqllock_\w+)`)
+// schema, so that other tools can run them. It drops the IF NOT EXISTS of a
+// procedure, which MySQL lacks before 8.0.29, so that every server takes one path.
+var objectOf = regexp.MustCompile(`(?m)^(CREATE TABLE IF NOT EXISTS|DROP TABLE IF EXISTS|CREATE PROCEDURE|DROP PROCEDURE IF EXISTS|CALL) (?:/\*[^*]*\*/ )*(sqllock_\w+)`)
 
 // latest is the version of the last file. Files are numbered from 1.
 func (s *session) latest() int {

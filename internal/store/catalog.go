@@ -52,3 +52,6 @@ var ErrReplica = fmt.Errorf("%w: it is read-only, and the locks of a replica exc
 
 // ErrDenied marks a statement for which the user lacks a privilege.
 var ErrDenied = errors.New("grant SELECT, INSERT, UPDATE and DELETE on the sqllock_* tables, the use of their schema, sequence and routines, and CREATE for migrations")
+
+// ErrRoutineExists marks the creation of a routine that is already there.
+var ErrRoutineExists = errors.New("the routine exists")

@@ -6,9 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -20,11 +18,6 @@ import (
 	"github.com/locks/locks/migrations"
 	"github.com/locks/locks/sqllock"
 )
-
-var migrationFiles = map[string]fs.FS{
-	"postgres": migrations.Postgres(), "postgresql": migrations.Postgres(),
-	"mysql": migrations.MySQL(), "mariadb": migrations.MySQL(), "sqlite": migrations.SQLite(),
-}
 
 var errNoSchema = cli.Usage("only a SQL database has migrations; Redis and ZooKeeper need none")
 
@@ -59,23 +52,7 @@ func (t *tool) migrateCommand() *cobra.Command {
 		}),
 		down,
 		step("version", "Print the number of the last migration that has run", func(context.Context, *sql.DB) error { return nil }),
-		&cobra.Command{
-			Use:       "print [postgres|mysql|sqlite]",
-			Short:     "Print the SQL of up, for a dialect or for the URL's, without connecting",
-			Args:      cobra.MaximumNArgs(1),
-			ValidArgs: []string{"postgres", "mysql", "sqlite"},
-			RunE: cli.Run(func(cmd *cobra.Command, args []string) error {
-				if len(args) == 1 {
-					return t.printMigrations(cmd, args[0])
-				}
-				return t.withStore(cmd, func(store *connect.Store) error {
-					if store.DB == nil {
-						return errNoSchema
-					}
-					return t.printMigrations(cmd, store.Dialect)
-				})
-			}),
-		})
+		t.printCommand())
 	return cmd
 }
 
@@ -168,34 +145,4 @@ func migrated(before, after, latest int) string {
 		return fmt.Sprintf(`the tables are at version %d of %d; run "sqllock migrate up"`, after, latest)
 	}
 	return fmt.Sprintf("the tables are up to date, at version %d", after)
-}
-
-// upFiles returns the names of a dialect's migrations, in order.
-func upFiles(files fs.FS) []string {
-	names, _ := fs.Glob(files, "*.up.sql") // fails only for a malformed pattern
-	return names
-}
-
-func (t *tool) printMigrations(cmd *cobra.Command, dialect string) error {
-	files := migrationFiles[strings.ToLower(strings.TrimSpace(dialect))]
-	if files == nil {
-		return cli.Usage("the dialect %q is none of postgres, mysql and sqlite", dialect)
-	}
-	if err := cli.FromEnvironment(cmd.Flags(), "schema"); err != nil {
-		return err
-	}
-	if t.schema != "" {
-		cmd.PrintErrf("sqllock: these statements name no schema; run them with %q as the search_path or, on MySQL, as the database\n", t.schema)
-	}
-	w := cmd.OutOrStdout()
-	for _, name := range upFiles(files) {
-		text, err := fs.ReadFile(files, name)
-		if err == nil {
-			_, err = fmt.Fprintf(w, "-- %s\n%s\n", name, text)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

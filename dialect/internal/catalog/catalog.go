@@ -1,6 +1,6 @@
 // Package catalog keeps what a server has said about itself and the tables of
-// sqllock, and judges whether a strategy may rest on them. docs/checks.md lists
-// the checks.
+// sqllock, and judges whether a strategy may rest on them. docs/where-it-runs.md
+// lists the checks.
 package catalog
 
 import (
@@ -30,11 +30,12 @@ type Reading struct {
 	Replica bool
 
 	tables map[string]*table
+	parts  []string
 }
 
 // SetFacts gives r its tables, in the form that parse describes.
 func (r *Reading) SetFacts(facts string) (err error) {
-	r.tables, err = parse(facts)
+	r.tables, r.parts, err = parse(facts)
 	return err
 }
 
@@ -87,16 +88,6 @@ func (v *View) Has(table string) bool { return v.latest.Load().tables[table] != 
 // HasTables reports whether the schema holds any table of sqllock.
 func (v *View) HasTables() bool { return len(v.latest.Load().tables) > 0 }
 
-// HasTrait reports whether any table has a trait of Rules.Traits.
-func (v *View) HasTrait(trait string) bool {
-	for _, t := range v.latest.Load().tables {
-		if slices.ContainsFunc(t.traits, func(have [2]string) bool { return have[0] == trait }) {
-			return true
-		}
-	}
-	return false
-}
-
 // Replica returns Reading.Replica.
 func (v *View) Replica() bool { return v.latest.Load().Replica }
 
@@ -109,7 +100,7 @@ func (v *View) Check(s store.Strategy) error {
 	case r.Replica:
 		return fmt.Errorf("%w, where read_only and innodb_read_only are off", stmt.ErrReplica)
 	case s == store.LockTable:
-		return cmp.Or(r.TableRefusal, v.require(r, v.rules.LockTable...))
+		return cmp.Or(r.TableRefusal, v.require(r, v.rules.LockTable...), v.requireParts(r))
 	case s == store.RowLocks:
 		return cmp.Or(r.TableRefusal, v.require(r, rows))
 	case r.Schema != "":
@@ -144,6 +135,22 @@ func (v *View) require(r *verdict, tables ...string) error {
 			return fmt.Errorf("table %s in schema %q is that of an earlier version; %w", table, r.Schema, driver.ErrNotMigrated)
 		}
 		if err := r.flaws[table]; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// requireParts fails unless a user who can take locks has all of Rules.Parts.
+func (v *View) requireParts(r *verdict) error {
+	if t := r.tables[locks]; t == nil || t.readOnly {
+		return nil
+	}
+	for _, part := range v.rules.Parts {
+		if r.tables[part] == nil && !slices.Contains(r.parts, part) {
+			return fmt.Errorf("%s is missing from schema %q%s; %w", part, r.Schema, v.rules.NoPart, driver.ErrNotMigrated)
+		}
+		if err := r.flaws[part]; err != nil {
 			return err
 		}
 	}

@@ -23,6 +23,11 @@ type Rules struct {
 	AddKey string
 	// LockTable is the tables without which the lock table cannot work.
 	LockTable []string
+	// Parts is what else its steps need: routines, and the sequence or more tables.
+	// A user who only reads does without, and may not be shown them.
+	Parts []string
+	// NoPart follows the news that one of those is missing.
+	NoPart string
 	// Unseen follows the news that something is missing, on a server that hides
 	// what a user has no privilege on.
 	Unseen string
@@ -60,10 +65,10 @@ const Volatile = "volatile"
 
 // table is the facts about one table.
 type table struct {
-	columns map[string]string   // to types
-	keys    map[string][]string // unique indexes, to their columns
-	traits  [][2]string
-	denied  []string // "read" if this user lacks SELECT, and "write" if INSERT or UPDATE
+	columns  map[string]string   // to types
+	keys     map[string][]string // unique indexes, to their columns
+	traits   [][2]string
+	readOnly bool // this user may not insert
 }
 
 // parse reads a JSON array of facts, each an array of four strings:
@@ -71,13 +76,14 @@ type table struct {
 //	table, "column", name, type
 //	table, "key", the name of a unique index, one of its columns
 //	table, "trait", a key of Rules.Traits, detail
-//	table, "denied", "read" or "write", anything
-func parse(text string) (map[string]*table, error) {
+//	table, "read only", anything, anything
+//	the name of a routine or a sequence, "part", anything, anything
+func parse(text string) (tables map[string]*table, parts []string, err error) {
 	var facts [][4]string
 	if err := json.Unmarshal([]byte(text), &facts); err != nil {
-		return nil, fmt.Errorf("reading the server's catalog: %w", err)
+		return nil, nil, fmt.Errorf("reading the server's catalog: %w", err)
 	}
-	tables := map[string]*table{}
+	tables = map[string]*table{}
 	for _, fact := range facts {
 		name, kind, item, detail := fact[0], fact[1], fact[2], fact[3]
 		if tables[name] == nil {
@@ -90,13 +96,15 @@ func parse(text string) (map[string]*table, error) {
 			t.keys[item] = append(t.keys[item], detail)
 		case "trait":
 			t.traits = append(t.traits, [2]string{item, detail})
-		case "denied":
-			t.denied = append(t.denied, item)
+		case "read only":
+			t.readOnly = true
+		case "part":
+			parts = append(parts, name)
 		}
 	}
 	// A user who sees no column has no use of the table.
 	maps.DeleteFunc(tables, func(_ string, t *table) bool { return len(t.columns) == 0 })
-	return tables, nil
+	return tables, parts, nil
 }
 
 // outdated reports whether t is a lock table that has yet to be migrated.

@@ -7,10 +7,12 @@ const (
 	ticks      = "sqllock_ticks"
 	endings    = "sqllock_endings"
 	rows       = "sqllock_rows"
+	sessions   = "sqllock_sessions"
+	tokens     = "sqllock_tokens"
 )
 
 // Names lists the tables for an IN of SQL.
-const Names = "('" + locks + "','" + heartbeats + "','" + ticks + "','" + endings + "','" + rows + "')"
+const Names = "('" + locks + "','" + heartbeats + "','" + ticks + "','" + endings + "','" + rows + "','" + sessions + "','" + tokens + "')"
 
 // Class is what a column must be able to keep.
 type Class int
@@ -46,5 +48,6 @@ var shapes = []shape{
 	{table: heartbeats, key: []string{"id"}, columns: []column{{"id", Number}, {"beat_at", Time}, {"expires_at", Time}}},
 	{table: ticks, key: []string{"name"}, columns: []column{{"name", Name}, {"tick", Time}}},
 	{table: endings, key: []string{"name", "token"}, columns: []column{{"name", Name}, {"token", Number}, {"ended_at", Time}, {"report", Number}}},
+	{table: sessions, key: []string{"position", "session"}, columns: []column{{"position", Number}, {"session", Anything}}},
 	{table: rows, key: []string{"name"}, fleeting: true, columns: []column{{"name", Name}, {"used_at", Anything}}},
 }

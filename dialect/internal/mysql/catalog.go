@@ -15,6 +15,8 @@ import (
 
 var exactBytes = regexp.MustCompile(`^varbinary\((\d+)\)$`)
 
+const unseen = ", or hidden from this user (if so; grant the use of the sqllock_* tables, and EXECUTE on the procedures)"
+
 var rules = &catalog.Rules{
 	Types: map[catalog.Class]catalog.Type{
 		catalog.Name:   {Want: "VARBINARY(512)", Fits: exactBytes},
@@ -25,11 +27,19 @@ var rules = &catalog.Rules{
 	Traits: map[string]string{
 		"kind":   "is not an ordinary table, but of the type {detail}; stop all holders, drop it and migrate again",
 		"engine": "has the engine {detail}, and only InnoDB has the row locks that it needs; run ALTER TABLE {table} ENGINE = InnoDB",
+		"guard": "lacks the unique index guard on exactly (position, version, id), which guards lock; stop all holders, and " +
+			"run ALTER TABLE {table} ADD UNIQUE KEY guard (position, version, id), in place of any other of that name",
+		"counter": "has no AUTO_INCREMENT, from which tokens come; run ALTER TABLE {table} MODIFY position BIGINT NOT NULL AUTO_INCREMENT",
 	},
 	KeyName:   "PRIMARY", // the statements force it
 	AddKey:    "run ALTER TABLE {table} ADD PRIMARY KEY ({detail}), in place of any other",
 	LockTable: catalog.OnServer,
-	Unseen:    ", or hidden from this user (if so; grant SELECT, INSERT and UPDATE on the sqllock_* tables)",
+	Parts: []string{
+		"sqllock_sessions", "sqllock_rule_v1", "sqllock_draw_v1", "sqllock_enqueue_v1", "sqllock_look_v1", "sqllock_await_v1", "sqllock_release_v1", "sqllock_guard_v1",
+		"sqllock_beat_v1", "sqllock_edit_v1", "sqllock_resume_v1", "sqllock_end_guards_v1", "sqllock_expire_v1", "sqllock_tidy_v1", "sqllock_tick_v1",
+	},
+	NoPart: ", as after a dump without --routines" + unseen,
+	Unseen: unseen,
 }
 
 // readCatalog describes the database {name}, and the settings of the session. It
@@ -46,8 +56,14 @@ const readCatalog = `SELECT /*+ SET_VAR(group_concat_max_len = 1000000) */
 		SELECT JSON_ARRAY(table_name, _utf8mb4 'column', LOWER(column_name),
 			CONCAT_WS(_utf8mb4 ' ', CONVERT(column_type USING utf8mb4), IF(extra LIKE '%on update%', _utf8mb4 'on update', NULL))) AS fact
 		FROM information_schema.columns WHERE {own}
-		UNION ALL SELECT JSON_ARRAY(table_name, _utf8mb4 'denied', IF(privileges LIKE '%select%', _utf8mb4 'write', _utf8mb4 'read'), _utf8mb4 'x') FROM information_schema.columns
-		WHERE {own} AND column_name = 'name' AND privileges NOT LIKE '%select%insert%update%'
+		UNION ALL SELECT JSON_ARRAY(table_name, IF(privileges LIKE '%insert%', _utf8mb4 'trait', _utf8mb4 'read only'),
+			IF(extra LIKE '%auto_increment%', _utf8mb4 'guard', _utf8mb4 'counter'), _utf8mb4 'x')
+		FROM information_schema.columns WHERE table_schema = {name} AND table_name = 'sqllock_locks' AND column_name = 'position'
+			AND (privileges NOT LIKE '%insert%' OR extra NOT LIKE '%auto_increment%' OR NOT EXISTS (
+				SELECT 1 FROM information_schema.statistics WHERE table_schema = {name} AND table_name = 'sqllock_locks' AND index_name = 'guard'
+				HAVING GROUP_CONCAT(IF(non_unique = 0 AND sub_part IS NULL, LOWER(column_name), 'x') ORDER BY seq_in_index) = 'position,version,id'))
+		UNION ALL SELECT JSON_ARRAY(LOWER(routine_name), _utf8mb4 'part', _utf8mb4 'x', _utf8mb4 'x')
+		FROM information_schema.routines WHERE routine_schema = {name} AND routine_name LIKE 'sqllock%'
 		UNION ALL SELECT JSON_ARRAY(table_name, _utf8mb4 'key', index_name, IF(sub_part IS NULL, LOWER(column_name), _utf8mb4 'a prefix'))
 		FROM information_schema.statistics WHERE {own} AND non_unique = 0
 		UNION ALL SELECT IF(table_type = 'BASE TABLE', JSON_ARRAY(table_name, _utf8mb4 'trait', _utf8mb4 'engine', engine), JSON_ARRAY(table_name, _utf8mb4 'trait', _utf8mb4 'kind', table_type))

@@ -21,7 +21,6 @@ func (m *Dialect) Diagnose(ctx context.Context, conn *sql.Conn) ([]doctor.Findin
 		stmt.Judge("read-only", !m.Replica(), "no", doctor.Fail, "yes; connect to the primary"),
 		stmt.Judge("durability", flushed, "a grant is flushed before it is returned", doctor.Warn,
 			"a crash can lose a grant; set innodb_flush_log_at_trx_commit and sync_binlog to 1"),
-		stmt.Judge("engine", !m.HasTrait("engine"), "InnoDB", doctor.Fail, "a sqllock table is not InnoDB, and has no row locks; ALTER it to ENGINE = InnoDB"),
 		stmt.Judge("failover", s["log_bin"] != "ON" || s["binlog_format"] != "STATEMENT", "the binary log, if any, has the rows as they were written", doctor.Warn,
 			"binlog_format is STATEMENT, so a replica can come to another holder than the primary; set it to ROW"),
 	}, nil

@@ -23,6 +23,7 @@ var troubles = map[uint16]stmt.Trouble{
 	3809: stmt.ReadOnly, 3989: stmt.ReadOnly, // a database that is READ ONLY
 	1142: stmt.Denied, 1143: stmt.Denied, 1370: stmt.Denied,
 	1146: stmt.MissingTable, 1305: stmt.MissingTable, // or a routine
+	1304: stmt.RoutineExists,
 	1665: stmt.StatementLog, 1666: stmt.StatementLog, 1671: stmt.StatementLog,
 
 	// These have the general class, and yet will fail in the same way again.

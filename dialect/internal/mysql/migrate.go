@@ -7,6 +7,14 @@ import (
 	"github.com/locks/locks/dialect/internal/stmt"
 )
 
+// A procedure keeps the sql_mode and the character set under which it was created,
+// so migrations run between these two statements.
+const (
+	BeforeMigrations = "SET @sqllock_mode = @@sql_mode, @sqllock_collation = @@collation_connection, @sqllock_safe = @@sql_safe_updates, " +
+		"sql_mode = 'STRICT_TRANS_TABLES,NO_ENGINE_SUBSTITUTION', character_set_connection = utf8mb4, sql_safe_updates = 0"
+	AfterMigrations = "SET sql_mode = @sqllock_mode, collation_connection = @sqllock_collation, sql_safe_updates = @sqllock_safe"
+)
+
 // schemaLock is a name for GET_LOCK, whose scope is the whole server.
 func (m *Dialect) schemaLock() string {
 	return "LEFT(_utf8mb4 " + mysqlText("sqllock-migrate:"+m.SchemaName()) + ", 64)"
@@ -20,11 +28,11 @@ func (m *Dialect) LockSchema(ctx context.Context, conn *sql.Conn) error {
 			return err
 		}
 	}
-	return stmt.ExecAll(ctx, conn, m.Qualify(stmt.CreateVersionTable)+" ENGINE = InnoDB")
+	return stmt.ExecAll(ctx, conn, BeforeMigrations, m.Qualify(stmt.CreateVersionTable)+" ENGINE = InnoDB")
 }
 
 func (m *Dialect) UnlockSchema(ctx context.Context, conn *sql.Conn) error {
-	return stmt.ExecAll(ctx, conn, "DO RELEASE_LOCK("+m.schemaLock()+")")
+	return stmt.ExecAll(ctx, conn, AfterMigrations, "DO RELEASE_LOCK("+m.schemaLock()+")")
 }
 
 func (m *Dialect) SchemaVersion(ctx context.Context, conn *sql.Conn) (int, bool, error) {

@@ -24,13 +24,20 @@ var rules = &catalog.Rules{
 		catalog.Volatile: "is unlogged or temporary, so a crash or a failover would free every lock; run ALTER TABLE {table} SET LOGGED",
 		"security":       "has row security, which can hide a holder from this user; run ALTER TABLE {table} DISABLE ROW LEVEL SECURITY",
 		"rule":           "has the rule {detail}, which rewrites the statements that lock; drop the rule",
+		"sequence":       "draws from a sequence that is cached, cycles or does not count up by one, so tokens could fall; run ALTER SEQUENCE {detail} CACHE 1 INCREMENT 1 NO CYCLE",
 		"subscription":   "is a copy that the subscription {detail} fills, and its locks exclude nobody on the publisher; connect to the publisher, or disable the subscription",
 	},
 	AddKey:    "run ALTER TABLE {table} ADD PRIMARY KEY ({detail}), in place of any other or deferrable one",
 	LockTable: catalog.OnServer,
+	Parts: []string{
+		"sqllock_tokens", "sqllock_rule_v1", "sqllock_begin_v1", "sqllock_raise_tokens_v1", "sqllock_enqueue_v1", "sqllock_look_v1", "sqllock_await_v1",
+		"sqllock_release_v1", "sqllock_guard_v1", "sqllock_tick_v1", "sqllock_beat_v1", "sqllock_edit_v1", "sqllock_resume_v1", "sqllock_expire_v1", "sqllock_tidy_v1",
+	},
+	NoPart: ", or was made for another schema that has been renamed or copied",
 }
 
 // readCatalog describes the schema $1.
+// A routine counts only if it is bound to that schema, or runs inside one that is.
 // It needs no privilege, and takes no lock on the tables. Before Postgres 14 only
 // a superuser may read pg_subscription.oid, so a subscription is found by its name.
 const readCatalog = `
@@ -40,7 +47,10 @@ WITH chosen AS (
 	SELECT n.oid FROM pg_catalog.pg_namespace n, chosen WHERE n.nspname::text = chosen.name
 ), own AS (
 	SELECT c.oid, c.relname::text AS name, c.relkind, c.relpersistence FROM pg_catalog.pg_class c
-	WHERE c.relnamespace = (SELECT oid FROM space) AND c.relname IN ` + catalog.Names + `
+	WHERE c.relnamespace = (SELECT oid FROM space) AND c.relname IN ` + catalog.Names + ` AND c.relkind <> 'S'
+), counter AS (
+	SELECT s.* FROM pg_catalog.pg_class c JOIN pg_catalog.pg_sequence s ON s.seqrelid = c.oid
+	WHERE c.relnamespace = (SELECT oid FROM space) AND c.relname = 'sqllock_tokens'
 ), facts (name, kind, item, detail) AS (
 	SELECT own.name, 'column', a.attname::text,
 		replace(format_type(a.atttypid, a.atttypmod), '"', '') || CASE WHEN NOT l.collisdeterministic THEN ' COLLATE ' || l.collname ELSE '' END
@@ -58,8 +68,13 @@ WITH chosen AS (
 	JOIN pg_catalog.pg_stat_subscription named ON named.subid = r.srsubid
 	JOIN pg_catalog.pg_subscription s ON s.subname = named.subname AND s.subenabled
 		AND s.subdbid = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())
-	UNION ALL SELECT name, 'denied', 'read', '' FROM own WHERE NOT has_table_privilege(oid, 'SELECT')
-	UNION ALL SELECT name, 'denied', 'write', '' FROM own WHERE NOT (has_table_privilege(oid, 'INSERT') AND has_table_privilege(oid, 'UPDATE'))
+	UNION ALL SELECT 'sqllock_locks', 'trait', 'sequence', seqrelid::regclass::text FROM counter WHERE seqcache <> 1 OR seqincrement <> 1 OR seqcycle
+	UNION ALL SELECT 'sqllock_tokens', 'part', '', '' FROM counter
+	UNION ALL SELECT p.proname::text, 'part', '', '' FROM pg_catalog.pg_proc p, chosen
+	WHERE p.proname >= 'sqllock_' AND p.proname < 'sqllockz' AND p.pronamespace = (SELECT oid FROM space) AND (
+		p.proname IN ('sqllock_rule_v1', 'sqllock_begin_v1', 'sqllock_raise_tokens_v1') OR EXISTS (
+			SELECT FROM unnest(p.proconfig) setting WHERE substring(setting FROM '^search_path=(.*), "?pg_temp"?$')
+				IN (chosen.name, '"' || replace(chosen.name, '"', '""') || '"')))
 )
 SELECT current_setting('server_version_num')::int, pg_backend_pid(), current_setting('server_encoding'), current_setting('client_encoding'),
 	name, EXISTS (SELECT FROM space),

@@ -35,6 +35,7 @@ var troubles = map[string]stmt.Trouble{
 	"42P01": stmt.MissingTable,
 	"3F000": stmt.MissingTable, // its schema
 	"42883": stmt.MissingTable, // or a routine
+	"42704": stmt.MissingTable, // as the type of a routine's variable
 }
 
 // Classify reports whether err came from Postgres, and its kind.

@@ -21,8 +21,9 @@ var rules = &catalog.Rules{
 	Traits: map[string]string{
 		"kind": "is not an ordinary table, but a {detail}; stop all holders, drop it and migrate again",
 	},
-	AddKey:    "run CREATE UNIQUE INDEX sqllock_key ON sqllock_locks ({detail} COLLATE BINARY), in place of any other",
+	AddKey:    "run CREATE UNIQUE INDEX sqllock_key ON sqllock_locks ({detail}) with each column COLLATE BINARY, in place of any other",
 	LockTable: catalog.InFile,
+	Parts:     []string{"sqllock_tokens"},
 }
 
 const readCatalog = `WITH own AS (SELECT name, type FROM main.sqlite_master WHERE name IN ` + catalog.Names + `)

@@ -12,13 +12,14 @@ type Trouble int
 
 // The kinds of error, by what the caller can do.
 const (
-	Other        Trouble = iota // cannot work, and the server's message says why
-	Conflict                    // busy: it was rolled back, and the connection is sound
-	GoingAway                   // try again on another connection; it may have been done
-	ReadOnly                    // the same, once there is a primary
-	MissingTable                // cannot work without a migration
-	Denied                      // cannot work without a grant
-	StatementLog                // cannot work with binlog_format=STATEMENT
+	Other         Trouble = iota // cannot work, and the server's message says why
+	Conflict                     // busy: it was rolled back, and the connection is sound
+	GoingAway                    // try again on another connection; it may have been done
+	ReadOnly                     // the same, once there is a primary
+	MissingTable                 // cannot work without a migration
+	Denied                       // cannot work without a grant
+	StatementLog                 // cannot work with binlog_format=STATEMENT
+	RoutineExists                // it has been created before
 )
 
 // Refuse is the error for a set-up that cannot work.
