@@ -15,12 +15,10 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
-	"github.com/locks/locks/tests/internal/release1"
 	"github.com/locks/locks/tests/internal/servers"
 	"github.com/locks/locks/tests/internal/targets"
 )
@@ -33,19 +31,12 @@ var (
 	rounds  = flag.Int("rounds", 5, "interleaved rounds for each contender")
 	round   = flag.Duration("round", time.Second, "length of a round")
 	only    = flag.String("only", "", "skip the SQL servers whose name lacks this `text`")
-	lockers = flag.Int("lockers", 0, "of the loads on one name, run only those with this many Lockers")
-	earlier = flag.Bool("release1", false, "measure release 1, built from the git history, in place of today's code")
 	profile = flag.String("cpuprofile", "", "write the client's CPU profile to this `file`")
 )
 
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
-	if *earlier {
-		program := must(release1.Build("tests/bench"))
-		args := slices.DeleteFunc(os.Args, func(arg string) bool { return strings.TrimLeft(arg, "-") == "release1" })
-		check(syscall.Exec(program, args, os.Environ()))
-	}
 	all := slices.Sorted(maps.Keys(experiments))
 	names := flag.Args()
 	if len(names) == 0 {

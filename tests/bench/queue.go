@@ -17,10 +17,10 @@ var queueServers = []targets.Target{targets.Postgres, targets.PgBouncer, targets
 
 func init() {
 	experiments["readers"] = func(l *lab) {
-		header("One Locker takes a name as a reader, again and again", "Server", "100 times", "1,000 times", "Ratio")
+		header("One Locker takes a name as a reader, again and again", "Server", "1,000 times", "10,000 times", "Ratio")
 		l.each(sqlServers, func(l *lab, s targets.Store) {
 			readers(l, s, 10) // warms the server
-			few, many := readers(l, s, 100), readers(l, s, 1000)
+			few, many := readers(l, s, 1000), readers(l, s, 10_000)
 			fmt.Printf("| %s | %s | %s | %.1fx |\n", s.Name, ms(few), ms(many), float64(many)/float64(few))
 		})
 	}

@@ -157,8 +157,8 @@ func number(db *sql.DB, query string) (n int64) {
 
 func size(s targets.Store, db *sql.DB) int64 {
 	if s.IsPostgres() {
-		return number(db, "SELECT pg_total_relation_size('sqllock_locks') + pg_total_relation_size('sqllock_guards')")
+		return number(db, "SELECT pg_total_relation_size('sqllock_locks')")
 	}
-	must(db.Exec("ANALYZE TABLE sqllock_locks, sqllock_guards"))
+	must(db.Exec("ANALYZE TABLE sqllock_locks"))
 	return number(db, "SELECT sum(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()")
 }

@@ -11,26 +11,12 @@ import (
 var sqlServers = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB}
 
 func init() {
-	experiments["table"] = func(l *lab) { againstTextbook(l, crowd) }
 	experiments["redsync"] = func(l *lab) {
 		redsync := l.redsync(stockRedis())
 		ours := l.ours("sqllock table on Postgres", sqllock.Table(l.connect(l.store(targets.Postgres)).DB))
 		l.compare("Postgres against Redis", workload{workers: crowd}, redsync, ours)
 		l.compare("Postgres against Redis", workload{workers: crowd, fresh: true}, redsync, ours)
 	}
-	experiments["single"] = func(l *lab) { againstTextbook(l, 1) }
-}
-
-func againstTextbook(l *lab, workers int) {
-	l.each(sqlServers, func(l *lab, s targets.Store) {
-		contenders := []contender{l.textbook(s), l.ours("sqllock table", sqllock.Table(l.connect(s).DB))}
-		if !s.IsPostgres() {
-			contenders = append(contenders,
-				l.ours("sqllock table, interpolateParams", sqllock.Table(l.connect(s.With("interpolateParams", "true")).DB)))
-		}
-		l.compare(s.Name, workload{workers: workers}, contenders...)
-		l.compare(s.Name, workload{workers: workers, fresh: true}, contenders...)
-	})
 }
 
 // textbook is one INSERT to acquire and one DELETE to release.
