@@ -10,13 +10,20 @@
 CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ sqllock_rule_v1(p_name VARBINARY(512), p_mode INT, p_bound BIGINT, p_position BIGINT,
     OUT o_holds BOOL, OUT o_first BIGINT, OUT o_number BIGINT, OUT o_owner VARCHAR(255) CHARACTER SET utf8mb4, OUT o_left BIGINT) SQL SECURITY INVOKER
 BEGIN
-    DECLARE v_limit INT DEFAULT GREATEST(p_mode, 1);
-    SELECT COUNT(*) = 0 OR COUNT(*) < p_mode AND MIN(l.mode) > 0, MIN(l.position), MIN(l.number), MIN(IF(l.state <> 'waiting', l.owner, NULL)),
-        TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), MIN(GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at))))
-    INTO o_holds, o_first, o_number, o_owner, o_left
-    FROM (
-        SELECT position, mode, number, owner, state, expires_at, heartbeat, lease FROM sqllock_locks FORCE INDEX (PRIMARY)
-        WHERE name = p_name AND position >= p_bound AND position < p_position AND (mode <> -1 OR p_mode <> -1)
-        ORDER BY position LIMIT v_limit
-    ) l LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat;
+    DECLARE CONTINUE HANDLER FOR NOT FOUND SET o_holds = TRUE;
+    IF p_mode <= 0 THEN
+        SELECT FALSE, l.position, l.number, IF(l.state <> 'waiting', l.owner, NULL),
+            TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)))
+        INTO o_holds, o_first, o_number, o_owner, o_left
+        FROM sqllock_locks l FORCE INDEX (PRIMARY) LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
+        WHERE l.name = p_name AND l.position >= p_bound AND l.position < p_position AND (l.mode <> -1 OR p_mode <> -1) ORDER BY l.position LIMIT 1;
+    ELSE
+        SELECT COUNT(*) < p_mode AND IFNULL(MIN(l.mode), 1) > 0, MIN(l.position), MIN(l.number), MIN(IF(l.state <> 'waiting', l.owner, NULL)),
+            TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), MIN(GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at))))
+        INTO o_holds, o_first, o_number, o_owner, o_left
+        FROM (
+            SELECT position, mode, number, owner, state, expires_at, heartbeat, lease FROM sqllock_locks FORCE INDEX (PRIMARY)
+            WHERE name = p_name AND position >= p_bound AND position < p_position ORDER BY position LIMIT p_mode
+        ) l LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat;
+    END IF;
 END;

@@ -17,6 +17,7 @@ BEGIN
     DECLARE v_id VARBINARY(64);
     DECLARE v_owner, v_holder VARCHAR(255) CHARACTER SET utf8mb4;
     DECLARE v_state, v_outcome VARCHAR(16) CHARACTER SET utf8mb4;
+    DECLARE v_mutex VARCHAR(64) CHARACTER SET utf8mb4;
     DECLARE v_answers LONGTEXT CHARACTER SET utf8mb4;
     DECLARE requests CURSOR FOR
         SELECT r.i, r.name, r.id, r.owner, r.mode, r.lease, r.fixed, r.state
@@ -38,7 +39,10 @@ BEGIN
     END;
 
     SET SESSION innodb_lock_wait_timeout = 1; -- for a gap that another transaction has locked
-    IF p_how <> 'any' THEN
+    IF v_count = 1 THEN -- JSON_TABLE and a cursor would double the cost of a lone request
+        SET v_name = JSON_UNQUOTE(JSON_EXTRACT(p_requests, '$[0].name')), v_mutex = CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(v_name AS BINARY)), 224)),
+            v_i = GET_LOCK(v_mutex, p_how IN ('wait', 'all'));
+    ELSEIF p_how <> 'any' THEN
         SELECT COUNT(GET_LOCK(CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(r.name AS BINARY)), 224)), p_how IN ('wait', 'all'))) INTO v_i
         FROM JSON_TABLE(p_requests, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name')) r;
     END IF;
@@ -62,17 +66,25 @@ BEGIN
         END IF;
 
         IF v_added < v_count THEN
-            OPEN requests;
+            IF v_count > 1 THEN
+                OPEN requests;
+            END IF;
             request: LOOP
                 SET v_i = NULL, v_outcome = NULL, v_last = NULL, v_bound = NULL, v_number = NULL, v_position = NULL,
                     v_holds = TRUE, v_first = NULL, v_holder = NULL, v_left = NULL;
-                FETCH requests INTO v_i, v_name, v_id, v_owner, v_mode, v_lease, v_fixed, v_state;
-                IF v_i IS NULL THEN
-                    LEAVE request;
+                IF v_count = 1 THEN
+                    SET v_i = 1, v_id = JSON_UNQUOTE(JSON_EXTRACT(p_requests, '$[0].id')), v_owner = JSON_UNQUOTE(JSON_EXTRACT(p_requests, '$[0].owner')),
+                        v_mode = JSON_EXTRACT(p_requests, '$[0].mode'), v_lease = JSON_EXTRACT(p_requests, '$[0].lease'),
+                        v_fixed = JSON_CONTAINS_PATH(p_requests, 'one', '$[0].fixed'), v_state = JSON_UNQUOTE(JSON_EXTRACT(p_requests, '$[0].state'));
+                ELSE
+                    FETCH requests INTO v_i, v_name, v_id, v_owner, v_mode, v_lease, v_fixed, v_state;
+                    IF v_i IS NULL THEN
+                        LEAVE request;
+                    END IF;
+                    SET v_mutex = CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(v_name AS BINARY)), 224));
                 END IF;
 
-                IF IS_USED_LOCK(CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(v_name AS BINARY)), 224))) <=> CONNECTION_ID()
-                    OR p_how = 'any' AND GET_LOCK(CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(v_name AS BINARY)), 224)), 0) THEN
+                IF IS_USED_LOCK(v_mutex) <=> CONNECTION_ID() OR p_how = 'any' AND GET_LOCK(v_mutex, 0) THEN
                     SELECT position, mode, IFNULL(bound, position), number + 1 INTO v_last, v_last_mode, v_bound, v_number
                     FROM sqllock_locks FORCE INDEX (PRIMARY) WHERE name = v_name ORDER BY position DESC LIMIT 1;
                     IF v_last IS NOT NULL THEN
@@ -111,11 +123,13 @@ BEGIN
                 END IF;
                 SET v_answers = CONCAT(v_answers, ',', JSON_OBJECT('i', v_i + 0, 'outcome', v_outcome, 'position', v_position + 0, 'first', v_first + 0,
                     'ahead', v_number - v_first_number, 'owner', v_holder, 'left', v_left + 0));
-                IF p_how = 'any' AND v_outcome = 'holds' OR p_how = 'all' AND v_position IS NULL THEN
+                IF v_count = 1 OR p_how = 'any' AND v_outcome = 'holds' OR p_how = 'all' AND v_position IS NULL THEN
                     LEAVE request;
                 END IF;
             END LOOP;
-            CLOSE requests;
+            IF v_count > 1 THEN
+                CLOSE requests;
+            END IF;
         END IF;
 
         -- The counter cannot be read, so it is found to lag the clock only now.
@@ -135,8 +149,12 @@ BEGIN
         SET l.state = 'waiting', l.heartbeat = p_heartbeat, l.lease = LEAST(l.lease, 3000000), l.expires_at = l.since + INTERVAL LEAST(l.lease, 3000000) MICROSECOND;
     END IF;
     COMMIT AND NO CHAIN NO RELEASE;
-    SELECT COUNT(RELEASE_LOCK(CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(r.name AS BINARY)), 224)))) INTO v_i
-    FROM JSON_TABLE(p_requests, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name')) r;
+    IF v_count = 1 THEN
+        SET v_i = RELEASE_LOCK(v_mutex);
+    ELSE
+        SELECT COUNT(RELEASE_LOCK(CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(r.name AS BINARY)), 224)))) INTO v_i
+        FROM JSON_TABLE(p_requests, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name')) r;
+    END IF;
     SET SESSION innodb_lock_wait_timeout = v_timeout;
     IF v_added > 0 THEN
         SELECT CAST(CONCAT('[{"i": ', r.i, ', "outcome": "holds", "position": ', l.position, '}]') AS BINARY)

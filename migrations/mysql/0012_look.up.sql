@@ -2,6 +2,7 @@
 -- for a request that the row at its position "first" still keeps waiting.
 CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ sqllock_look_v1(p_heartbeat BIGINT, p_rows JSON) SQL SECURITY INVOKER
 BEGIN
+    DECLARE v_count INT DEFAULT JSON_LENGTH(p_rows);
     DECLARE v_i, v_mode INT;
     DECLARE v_holds BOOL;
     DECLARE v_position, v_bound, v_number, v_token, v_first, v_first_number, v_left BIGINT;
@@ -21,10 +22,18 @@ BEGIN
 
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     START TRANSACTION;
-    OPEN requests;
+    IF v_count > 1 THEN
+        OPEN requests;
+    END IF;
     request: LOOP
         SET v_i = NULL, v_token = NULL;
-        FETCH requests INTO v_i, v_name, v_position, v_mode, v_bound, v_number;
+        IF v_count > 1 THEN
+            FETCH requests INTO v_i, v_name, v_position, v_mode, v_bound, v_number;
+        ELSEIF v_name IS NULL THEN
+            SET v_i = 1, v_name = JSON_UNQUOTE(JSON_EXTRACT(p_rows, '$[0].name')), v_position = JSON_EXTRACT(p_rows, '$[0].position');
+            SELECT mode, IFNULL(bound, 0), number INTO v_mode, v_bound, v_number FROM sqllock_locks
+            WHERE name = v_name AND position = v_position AND heartbeat = p_heartbeat AND ended IS NULL;
+        END IF;
         IF v_i IS NULL THEN
             LEAVE request;
         END IF;

@@ -6,6 +6,7 @@
 CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ sqllock_release_v1(p_heartbeat BIGINT, p_why VARCHAR(16) CHARACTER SET utf8mb4, p_orphans BOOL,
     p_rows JSON, p_bell BIGINT, p_looks JSON) SQL SECURITY INVOKER
 BEGIN
+    DECLARE v_count INT DEFAULT JSON_LENGTH(p_rows);
     DECLARE v_i, v_found, v_version INT DEFAULT -1;
     DECLARE v_position, v_token BIGINT;
     DECLARE v_name VARBINARY(512);
@@ -20,14 +21,21 @@ BEGIN
 
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     START TRANSACTION;
-    IF p_why = 'released' AND NOT p_orphans THEN
+    -- As a rule, nothing is in the way of any of the rows.
+    IF p_why = 'released' AND NOT p_orphans AND v_count = 1 THEN
+        SET v_position = JSON_EXTRACT(p_rows, '$[0].position'), v_version = IFNULL(JSON_EXTRACT(p_rows, '$[0].version'), 0), v_id = JSON_UNQUOTE(JSON_EXTRACT(p_rows, '$[0].id'));
+        SELECT 1, name INTO v_found, v_name FROM sqllock_locks FORCE INDEX (guard)
+        WHERE position = v_position AND version = v_version AND id = v_id AND ended IS NULL FOR UPDATE SKIP LOCKED;
+    ELSEIF p_why = 'released' AND NOT p_orphans THEN
         SELECT COUNT(*) INTO v_found
         FROM JSON_TABLE(p_rows, '$[*]' COLUMNS (position BIGINT PATH '$.position', version INT PATH '$.version', id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$.id')) r
         STRAIGHT_JOIN sqllock_locks l FORCE INDEX (guard) ON l.position = r.position AND l.version = IFNULL(r.version, 0) AND l.id = CAST(r.id AS BINARY)
         WHERE l.ended IS NULL FOR UPDATE /*!80000 OF l */ SKIP LOCKED;
     END IF;
 
-    IF v_found = JSON_LENGTH(p_rows) THEN
+    IF v_found = 1 AND v_count = 1 THEN
+        DELETE FROM sqllock_locks WHERE name = v_name AND position = v_position;
+    ELSEIF v_found = v_count THEN
         DELETE l FROM JSON_TABLE(p_rows, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name', position BIGINT PATH '$.position')) r
         STRAIGHT_JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = CAST(r.name AS BINARY) AND l.position = r.position;
     ELSE

@@ -6,6 +6,7 @@
 -- for the first name.
 CREATE PROCEDURE /*!80029 IF NOT EXISTS */ /*M! IF NOT EXISTS */ sqllock_guard_v1(p_rows JSON, p_release BOOL, p_tick BIGINT) SQL SECURITY INVOKER
 BEGIN
+    DECLARE v_count INT DEFAULT JSON_LENGTH(p_rows);
     DECLARE v_i, v_version, v_seen, v_stands INT;
     DECLARE v_position, v_token, v_first BIGINT;
     DECLARE v_name VARBINARY(512);
@@ -21,10 +22,18 @@ BEGIN
     SAVEPOINT sqllock_guard;
     RELEASE SAVEPOINT sqllock_guard;
 
-    OPEN requests;
+    IF v_count > 1 THEN
+        OPEN requests;
+    END IF;
     request: LOOP
         SET v_i = NULL;
-        FETCH requests INTO v_i, v_name, v_position, v_version, v_id, v_token, v_first;
+        IF v_count > 1 THEN
+            FETCH requests INTO v_i, v_name, v_position, v_version, v_id, v_token, v_first;
+        ELSEIF v_name IS NULL THEN
+            SET v_i = 1, v_name = JSON_UNQUOTE(JSON_EXTRACT(p_rows, '$[0].name')), v_position = JSON_EXTRACT(p_rows, '$[0].position'),
+                v_version = IFNULL(JSON_EXTRACT(p_rows, '$[0].version'), 0), v_id = JSON_UNQUOTE(JSON_EXTRACT(p_rows, '$[0].id')),
+                v_token = JSON_EXTRACT(p_rows, '$[0].token'), v_first = JSON_EXTRACT(p_rows, '$[0].first');
+        END IF;
         IF v_i IS NULL THEN
             LEAVE request;
         END IF;
