@@ -103,7 +103,7 @@ func TestSweepPassesOverLockedRows(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		check.OK(t, s.Seed("n", 3))
 		tx := check.Begin(t, s.DB(t), sql.LevelReadCommitted)
-		check.OK(t, tx.QueryRow("SELECT owner FROM sqllock_locks WHERE name = 'n1' AND position = 1 FOR UPDATE").Scan(new(string)))
+		check.OK(t, tx.QueryRow("SELECT owner FROM sqllock_locks WHERE name = 'n1' AND position = 2 FOR UPDATE").Scan(new(string)))
 		result, log := sweepOnce(ctx, t, s)
 		check.Equal(t, "the result", result, reaper.Result{Crashed: 2, Deleted: 2})
 		check.Contains(t, log, "name=n0 ", "name=n2 ", "blocked")

@@ -19,7 +19,7 @@ func (s Store) Seed(prefix string, n int) error {
 		columns, values = ", bound, number", "'30s', 1, 0"
 	}
 	return s.Exec(fmt.Sprintf(`INSERT INTO sqllock_locks (name, position, id, owner, mode, token, state, since, expires_at, lease%s)
-		SELECT CONCAT('%s', i), 1, CONCAT('%[2]s', i), 'old-host:1', 0, 1, 'granted', %s, %[3]s, %s FROM (SELECT %s AS i FROM %s) numbers WHERE i < %d ORDER BY 1`,
+		SELECT CONCAT('%s', i), i + 1, CONCAT('%[2]s', i), 'old-host:1', 0, 1, 'granted', %s, %[3]s, %s FROM (SELECT %s AS i FROM %s) numbers WHERE i < %d ORDER BY 1`,
 		columns, prefix, s.Time(time.Now().Add(-time.Hour)), values, strings.Join(terms, " + "), strings.Join(tables, ", "), n))
 }
 
