@@ -20,16 +20,16 @@ import (
 	"github.com/locks/locks/tests/internal/manual"
 )
 
-var update = flag.Bool("update", false, "add what is new to api.txt")
+var update = flag.Bool("update", false, "write api.txt anew")
 
-// api.txt has a line for each exported name, and the hash of each migration.
-// Programs and databases depend on every line, so lines are only ever added.
-func TestAPIAndMigrationsAreKept(t *testing.T) {
+// api.txt has a line for each name that applications import, and the hash of each
+// migration. A name may change, with a step in CHANGELOG.md. A released migration never does.
+func TestAPIAndMigrationsAreAsRecorded(t *testing.T) {
 	var now []string
 	check.OK(t, fs.WalkDir(os.DirFS(manual.Root), ".", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
-		case entry.IsDir() && slices.Contains([]string{"internal", "cmd", "tests", "docs", ".git"}, entry.Name()):
+		case entry.IsDir() && slices.Contains([]string{"internal", "cmd", "tests", "docs", ".git", "dialect", "driver", "drivertest"}, entry.Name()):
 			return fs.SkipDir
 		case strings.HasSuffix(path, ".sql"):
 			text, err := os.ReadFile(filepath.Join(manual.Root, path))
@@ -48,8 +48,12 @@ func TestAPIAndMigrationsAreKept(t *testing.T) {
 	check.OK(t, err)
 	kept := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
 	for _, line := range kept {
-		if !slices.Contains(now, line) {
-			t.Errorf("changed or removed: %s", line)
+		switch {
+		case slices.Contains(now, line):
+		case strings.HasPrefix(line, "migrations/"):
+			t.Errorf("a migration was edited; add another: %s", line)
+		case !*update:
+			t.Errorf("changed or removed; say so in CHANGELOG.md, and record it with -update: %s", line)
 		}
 	}
 	if *update && !t.Failed() {

@@ -14,7 +14,7 @@ func TestFilesThatTheArgumentNamesExist(t *testing.T) {
 	for _, page := range []string{"architecture.md", "safety.md"} {
 		text, err := os.ReadFile(filepath.Join(manual.Root, "docs", page))
 		check.OK(t, err)
-		paths := regexp.MustCompile("`([a-z/]+/[a-z0-9]+[.]go)`").FindAllSubmatch(text, -1)
+		paths := regexp.MustCompile("`([a-z/]+/[a-z0-9_.]+[.](?:go|sql))`").FindAllSubmatch(text, -1)
 		if len(paths) == 0 {
 			t.Errorf("%s names no file", page)
 		}

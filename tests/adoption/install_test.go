@@ -18,7 +18,7 @@ import (
 func newcomer(t *testing.T) (repository string, variables []string) {
 	kit.Slow(t)
 	repository = t.TempDir()
-	shell(t, manual.Root, `cp -R go.mod go.sum cmd dialect docs internal migrations reaper redis sqllock tests zk "$TO"`, "TO="+repository)
+	shell(t, manual.Root, `cp -R go.mod go.sum .gitignore cmd dialect docs internal migrations reaper redis sqllock tests zk "$TO"`, "TO="+repository)
 	// With a fixed date, the same files are the same version in the module cache.
 	variables = []string{
 		"GIT_CONFIG_GLOBAL=" + filepath.Join(t.TempDir(), "config"), "GIT_AUTHOR_DATE=2020-01-01T00:00:00Z", "GIT_COMMITTER_DATE=2020-01-01T00:00:00Z",
@@ -46,7 +46,8 @@ func TestInstallsAsTheREADMESays(t *testing.T) {
 	get, build := install(t)
 	check.Contains(t, shell(t, app, "go mod init shop\n"+get+"go run .", variables...), "50 orders, 0 items left")
 	shell(t, app, "go list -deps "+module+"/...", variables...) // no package lacks a module or a checksum
-	shell(t, repository, build, variables...)
+	check.Equal(t, "what the build leaves untracked", shell(t, repository, build+"git status --porcelain", variables...), "")
+	check.Equal(t, "the global settings of git", shell(t, app, `cat "$GIT_CONFIG_GLOBAL" 2>/dev/null || true`, variables...), "")
 
 	for _, dir := range []string{app, repository} {
 		check.Equal(t, "sqllock's output", shell(t, dir, "bin/sqllock run --local demo -- echo hello", variables...), "hello")
@@ -60,6 +61,12 @@ func TestInstallsAsTheREADMESays(t *testing.T) {
 			check.OK(t, program.Close())
 		}
 	}
+}
+
+func TestProgramOfTheREADMEBuilds(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "main.go")
+	check.OK(t, os.WriteFile(program, []byte(manual.Blocks(manual.Page(t, "README.md"))[1].Text), 0o600))
+	shell(t, manual.Root, `go vet "$PROGRAM"`, "PROGRAM="+program)
 }
 
 // One shell runs the page from top to bottom, and must print what the page shows.

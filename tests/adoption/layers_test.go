@@ -22,8 +22,8 @@ var layers = []struct{ packages, mayImport string }{
 	{`zk`, `zk/internal/.*|internal/.*`},
 	{`sqllock/memlock|(redis|zk)/internal/.*`, `internal/.*`},
 	{`dialect`, `dialect/internal/.*|internal/.*`},
-	{`dialect/internal/(postgres|mysql|sqlite)`, `dialect/internal/(catalog|stmt)|internal/.*`},
-	{`dialect/internal/catalog`, `dialect/internal/stmt|internal/.*`},
+	{`dialect/internal/(postgres|mysql|sqlite)`, `dialect/internal/(catalog|steps|stmt)|internal/.*`},
+	{`dialect/internal/(catalog|steps)`, `dialect/internal/stmt|internal/.*`},
 	{`dialect/internal/stmt|internal/.*`, `internal/.*`},
 	{`sqllock/driver`, ``},
 }

@@ -30,7 +30,9 @@ type pulse struct {
 	due     time.Time // of timer, or zero
 	started time.Time // of the beat that is under way
 	abort   context.CancelFunc
-	sweepAt time.Time // the earliest next search for orphans
+
+	sweepAt    time.Time // the earliest next search for orphans
+	sweepPause time.Duration
 }
 
 // Renew implements driver.Driver.
@@ -208,5 +210,8 @@ func (t *Table) sweep(trip time.Duration) {
 	})
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.pulse.sweepAt = time.Now().Add(min(max(sweepPause, sweepShare*(took-trip)), time.Minute))
+	// The pause at most doubles, so that one slow call does not pass for a large table.
+	p := &t.pulse
+	p.sweepPause = max(sweepPause, min(sweepShare*(took-trip), 2*p.sweepPause, time.Minute))
+	p.sweepAt = time.Now().Add(p.sweepPause)
 }
