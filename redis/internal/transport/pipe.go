@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// lanes lets the server work on one flight while the client prepares others.
-	lanes = 3
+	// lanes lets the server work on one flight while the client prepares another.
+	// With more, flights are smaller, and cost both sides more for each op.
+	lanes = 2
 	// overtakeAfter is how long a flight holds up the ops behind it. go-redis
 	// takes seconds to give up a silent connection, which would cost the leases
 	// of the renewals that queue meanwhile.
