@@ -162,6 +162,18 @@ func TestOldMasterGrantsNothingOnceItsReplicaIsPromoted(t *testing.T) {
 	}
 }
 
+func TestMasterThatRestartsFromASnapshotKeepsItsCount(t *testing.T) {
+	ctx, _ := begin(t)
+	master := private(t, servers.StockRedis...)
+	replica := replicaOf(ctx, t, master, master.Addr)
+	agree(ctx, t, master.URL, "durability")
+	must(t, dial(t, master.Addr).Save(ctx).Err())
+	replica.Crash()
+	master.Crash()
+	must(t, master.Start())
+	agree(ctx, t, master.URL, "durability", "replicas")
+}
+
 func TestReplicaThatNoClientSawCounts(t *testing.T) {
 	ctx, name := begin(t)
 	master := private(t)

@@ -17,7 +17,8 @@ for group = 0, 255 do
 end
 
 local had, by = string.match(type(record) == 'string' and record or '', '^%s*(%d+) ?(%x*)')
-if had and promoted and by ~= '' and by ~= id then
+-- A master that restarts from a snapshot looks promoted too, but has followed nobody.
+if had and promoted and by ~= '' and by ~= id and not string.find(redis.call('INFO', 'stats'), 'total_net_repl_input_bytes:0') then
   had = 0 -- they were the replicas of the master before
 elseif not had and not promoted and field('connected_slaves') == '0' and field('repl_backlog_active') == '1' then
   -- Somebody came and went unrecorded. A replica sends PSYNC, and a backup SYNC.
