@@ -1,20 +1,20 @@
 package sqllock
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"time"
 
 	"github.com/locks/locks/dialect"
+	"github.com/locks/locks/internal/sqlconn"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
-	"github.com/locks/locks/sqllock/internal/rowlock"
 )
 
 // LockTx waits until tx, a transaction on db, holds name. The lock lasts until
 // tx commits or rolls back, and has no lease: a frozen holder keeps it until
-// the server ends the transaction. It excludes [Rows], and never [Table].
+// the server ends the transaction. It excludes [Rows] and [Table].
 // Its options are [WithMaxWait], [WithSchema] and [WithAdvisory].
 //
 // After [ErrLocked] tx is still usable. After any other error, roll back.
@@ -77,9 +77,16 @@ func lockTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, takes op
 	return overdue(dialect.Explain(err))
 }
 
+// opener is a transaction of pgx, whose *sql.DB only stands in for a pool.
+type opener interface {
+	// OpenDB returns a pool that connects as the transaction's connection did.
+	OpenDB() *sql.DB
+}
+
 // contendInTx leaves a wait without a limit to the server, which hands the lock
 // over at once and finds deadlocks. One with a limit polls, since no server
-// setting bounds a whole wait exactly and leaves the transaction usable.
+// setting bounds a whole wait exactly and leaves the transaction usable. So does a
+// wait for the lock table.
 func contendInTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, cfg *config) error {
 	until := cfg.waitLimit()
 	strategy := store.RowLocks
@@ -94,22 +101,31 @@ func contendInTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, cfg
 		return locker.LockKey(ctx, tx, locker.Key(name, cfg.schema != ""), !cfg.bounded)
 	}
 	if !cfg.advisory {
-		attempt = func() (bool, error) { return locker.LockRow(ctx, tx, name, !cfg.bounded) }
-		if creator, ok := locker.(store.RowCreator); ok {
-			if err := rowlock.Prepare(ctx, db, creator, cfg.schema, name); err != nil && !errors.Is(err, store.ErrConflict) {
-				return err
+		var own *sql.DB
+		defer func() {
+			if own != nil {
+				_ = own.Close() // it has nothing in use
 			}
-		}
+		}()
+		row := &store.TxRow{Name: name, Wait: !cfg.bounded, Beside: func(ctx context.Context, fn func(context.Context, *sql.Conn) error) error {
+			if o, ok := tx.(opener); ok && own == nil {
+				own = o.OpenDB()
+			}
+			return sqlconn.Apart(cmp.Or(own, db), dialect.Explain).Beside(ctx, locker, fn)
+		}}
+		attempt = func() (bool, error) { return locker.LockRow(ctx, tx, row) }
 	}
 	for polls := 1; ; polls++ {
 		if held, err := attempt(); held || err != nil {
 			return err
 		}
-		left := time.Until(until)
-		if left <= 0 {
-			return ErrLocked
+		pause := pollDelay(&noHints, polls)
+		if cfg.bounded {
+			if pause = min(pause, time.Until(until)); pause <= 0 {
+				return ErrLocked
+			}
 		}
-		if !sleep(ctx.Done(), min(pollDelay(&noHints, polls), left)) {
+		if !sleep(ctx.Done(), pause) {
 			return ended(ctx)
 		}
 	}

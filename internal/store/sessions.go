@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"database/sql"
 	"encoding/binary"
+	"fmt"
 	"time"
 
 	"github.com/locks/locks/sqllock/driver"
@@ -24,9 +25,9 @@ type Sessions interface {
 	// application chose that schema by name. Keys are a stored format.
 	Key(name string, given bool) Key
 
-	// LockRow and LockKey take a lock in an application's transaction. With wait,
-	// they wait on the server. Without, a busy name is false and leaves tx usable.
-	LockRow(ctx context.Context, tx driver.Tx, name string, wait bool) (bool, error)
+	// LockRow and LockKey take a lock in an application's transaction. A busy name is
+	// false and leaves tx usable. With wait, they wait on the server where they can.
+	LockRow(ctx context.Context, tx driver.Tx, row *TxRow) (bool, error)
 	LockKey(ctx context.Context, tx driver.Tx, key Key, wait bool) (bool, error)
 }
 
@@ -35,7 +36,7 @@ type RowSession interface {
 	// Lease is the idle timeout, as the server rounded it up.
 	Lease() time.Duration
 	// Lock locks the name's row, and returns the server's clock after it has.
-	// It returns zero if the row is busy, and then only End may follow.
+	// It returns zero if the row is busy or the name has a request, and then only End may follow.
 	Lock(ctx context.Context, name string) (Micros, error)
 	// Beat restarts the idle timeout. If it succeeds, the row is still locked.
 	Beat(ctx context.Context) error
@@ -69,11 +70,20 @@ type Key struct {
 	ID    int64
 }
 
-// RowCreator is a Sessions whose rows are best created outside the transaction.
-type RowCreator interface {
-	// CreateRow commits a row for name, if there is none.
-	CreateRow(ctx context.Context, conn *sql.Conn, name string) error
+// TxRow is one call's attempts at a row lock in an application's transaction.
+type TxRow struct {
+	Name string
+	Wait bool
+	// Beside runs fn on another connection, or fails at once if there is none free.
+	Beside func(ctx context.Context, fn func(context.Context, *sql.Conn) error) error
+	// Behind is set by an attempt that met a request of the lock table, whose
+	// writes the transaction's snapshot may lack.
+	Behind bool
 }
+
+// ErrOldSnapshot says that a transaction may not see what an earlier holder wrote.
+var ErrOldSnapshot = fmt.Errorf("%w: %w: the transaction's snapshot is older than the last holder's commit; "+
+	"retry the transaction, and lock before reading or use READ COMMITTED", driver.ErrUnavailable, ErrConflict)
 
 // RowReaper is a Dialect that has sqllock_rows.
 type RowReaper interface {

@@ -53,7 +53,12 @@ BEGIN
     attempt: LOOP
         SET v_answers = ' ', v_added = 0, v_lowest = NULL;
         -- Names that have no row anywhere take one statement between them.
-        IF p_how = 'new' AND v_count > 1 THEN
+        IF p_how = 'new' AND v_count > 1 THEN BEGIN
+            DECLARE EXIT HANDLER FOR 1205 IF @@innodb_rollback_on_timeout THEN RESIGNAL; END IF;
+            -- This waits for the rows of sqllock_rows that are not yet committed.
+            SELECT COUNT(*) INTO v_i FROM JSON_TABLE(p_requests, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name')) r
+            STRAIGHT_JOIN sqllock_rows w FORCE INDEX (PRIMARY) ON w.name = CAST(r.name AS BINARY)
+            WHERE (SELECT 1 FROM sqllock_rows c FORCE INDEX (PRIMARY) WHERE c.name = CAST(r.name AS BINARY)) IS NULL FOR UPDATE /*!80000 OF w */;
             INSERT INTO sqllock_locks (name, id, owner, mode, state, since, expires_at, heartbeat, lease)
             SELECT r.name, r.id, r.owner, r.mode, 'granted', UTC_TIMESTAMP(6), UTC_TIMESTAMP(6) + INTERVAL r.lease MICROSECOND, IF(r.fixed, NULL, p_heartbeat), r.lease
             FROM JSON_TABLE(p_requests, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name', id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$.id',
@@ -63,7 +68,7 @@ BEGIN
             WHERE l.name IS NULL AND w.name IS NULL
                 AND IS_USED_LOCK(CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(r.name AS BINARY)), 224))) = CONNECTION_ID();
             SET v_added = ROW_COUNT(), v_lowest = IF(v_added, LAST_INSERT_ID(), NULL);
-        END IF;
+        END; END IF;
 
         IF v_added < v_count THEN
             IF v_count > 1 THEN
@@ -101,6 +106,12 @@ BEGIN
                             ELSE
                                 DELETE FROM sqllock_rows WHERE name = v_name;
                             END IF;
+                        ELSE
+                            -- Only a locking read meets a row that a transaction has had to create itself.
+                            BEGIN
+                                DECLARE EXIT HANDLER FOR 1205 IF @@innodb_rollback_on_timeout THEN RESIGNAL; ELSE SET v_outcome = 'row_locked'; END IF;
+                                SELECT MIN('row_locked') INTO v_outcome FROM sqllock_rows WHERE name = v_name LOCK IN SHARE MODE;
+                            END;
                         END IF;
                     END IF;
                     SET v_outcome = IFNULL(v_outcome, IF(v_holds, 'holds', IF(v_state IS NULL, 'busy', 'waits')));

@@ -453,7 +453,7 @@ BEGIN
         SELECT own.* FROM jsonb_array_elements_text(p_names) AS q (name), LATERAL (
             SELECT l.ctid, greatest(l.expires_at, h.beat_at + l.lease) AS ended_at
             FROM sqllock_locks l LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
-            WHERE l.name = q.name AND greatest(l.expires_at, h.beat_at + l.lease) < now()
+            WHERE l.name = q.name AND greatest(l.expires_at, h.beat_at + l.lease) < statement_timestamp()
             FOR UPDATE OF l SKIP LOCKED) own
     ), deleted AS (
         DELETE FROM sqllock_locks l USING dead WHERE l.ctid = dead.ctid
@@ -468,9 +468,9 @@ BEGIN
 
     FOR r IN
         SELECT q.i, own.* FROM jsonb_array_elements_text(p_names) WITH ORDINALITY AS q (name, i), LATERAL (
-            SELECT l.position, greatest(l.expires_at, h.beat_at + l.lease) + l.lease < now() AS overdue
+            SELECT l.position, greatest(l.expires_at, h.beat_at + l.lease) + l.lease < statement_timestamp() AS overdue
             FROM sqllock_locks l LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
-            WHERE l.name = q.name AND greatest(l.expires_at, h.beat_at + l.lease) < now() AND l.state <> 'waiting' OFFSET 0) own
+            WHERE l.name = q.name AND greatest(l.expires_at, h.beat_at + l.lease) < statement_timestamp() AND l.state <> 'waiting' OFFSET 0) own
     LOOP
         v_outcome := 'locked';
         IF r.overdue THEN
@@ -507,6 +507,80 @@ BEGIN
     RETURN json_build_array(json_build_object('outcome', 'done', 'deleted', v_endings + v_heartbeats));
 END $$;
 
+-- Takes a row lock in the caller's transaction, and answers held, created, busy or
+-- queued. A row is created only while the name has no request, under a key that
+-- keeps enqueues out until they can see it. Every holder writes the row, so that
+-- a later one whose snapshot is older fails to serialize.
+--
+-- A transaction with one snapshot cannot see whether there is a request. It gets
+-- stale if that snapshot has one, and unsure if any token is recent. With
+-- p_vouched it will itself look on another connection, once it has the key.
+CREATE OR REPLACE FUNCTION sqllock_lock_row_v1(p_name text, p_wait boolean, p_vouched boolean) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    v_fresh boolean := current_setting('transaction_isolation') = 'read committed';
+    v_timeout text := current_setting('lock_timeout');
+    v_outcome text;
+    v_until timestamptz;
+BEGIN
+    LOOP
+        IF p_wait THEN
+            UPDATE sqllock_rows SET used_at = statement_timestamp() WHERE name = p_name;
+        ELSE
+            UPDATE sqllock_rows SET used_at = statement_timestamp()
+            WHERE name = (SELECT name FROM sqllock_rows WHERE name = p_name FOR UPDATE SKIP LOCKED);
+        END IF;
+        IF FOUND THEN
+            RETURN 'held';
+        ELSIF NOT p_wait AND EXISTS (SELECT FROM sqllock_rows WHERE name = p_name) THEN
+            RETURN 'busy';
+        END IF;
+        SELECT alive_until INTO v_until FROM sqllock_rule_v1(p_name, 0, 0, 9223372036854775807);
+        IF v_until IS NOT NULL AND NOT v_fresh THEN
+            RETURN 'stale';
+        ELSIF v_until >= statement_timestamp() THEN
+            RETURN 'queued';
+        END IF;
+
+        -- Leaving this block by an exception drops the key.
+        BEGIN
+            v_outcome := NULL;
+            IF p_wait THEN
+                PERFORM pg_advisory_xact_lock('sqllock_rows'::regclass::integer, hashtext(p_name));
+            ELSIF NOT pg_try_advisory_xact_lock('sqllock_rows'::regclass::integer, hashtext(p_name)) THEN
+                RETURN 'busy';
+            END IF;
+            IF v_until IS NOT NULL THEN
+                PERFORM sqllock_expire_v1(jsonb_build_array(p_name), 0);
+            END IF;
+            IF EXISTS (SELECT FROM sqllock_locks WHERE name = p_name) THEN
+                v_outcome := 'queued';
+            -- No client counts an enqueue that has taken a minute.
+            ELSIF NOT v_fresh AND NOT p_vouched AND pg_sequence_last_value('sqllock_tokens') > (date_part('epoch', now()) - 60) * 1000000 THEN
+                v_outcome := 'unsure';
+            ELSIF NOT EXISTS (SELECT FROM sqllock_rows WHERE name = p_name) THEN
+                -- It waits only for the holder of a row that is newer than the snapshot.
+                PERFORM set_config('lock_timeout', '200ms', true) WHERE NOT p_wait;
+                INSERT INTO sqllock_rows (name, used_at) VALUES (p_name, statement_timestamp()) ON CONFLICT DO NOTHING;
+                IF FOUND THEN
+                    PERFORM set_config('lock_timeout', v_timeout, true);
+                    RETURN 'created';
+                END IF;
+            END IF;
+            RAISE no_data_found;
+        EXCEPTION
+            WHEN no_data_found THEN
+            WHEN lock_not_available THEN
+                IF p_wait THEN
+                    RAISE;
+                END IF;
+                v_outcome := 'busy';
+        END;
+        IF v_outcome IS NOT NULL THEN
+            RETURN v_outcome;
+        END IF;
+    END LOOP;
+END $$;
+
 -- The steps find the tables of their own schema, whatever the caller's search
 -- path. They keep their plans, and one that was made for a nearly empty table
 -- must not go on scanning it as it grows.
@@ -514,7 +588,7 @@ DO $$
 DECLARE
     step text;
 BEGIN
-    FOREACH step IN ARRAY ARRAY['enqueue', 'look', 'await', 'release', 'guard', 'tick', 'beat', 'edit', 'resume', 'expire', 'tidy'] LOOP
+    FOREACH step IN ARRAY ARRAY['enqueue', 'look', 'await', 'release', 'guard', 'tick', 'beat', 'edit', 'resume', 'expire', 'tidy', 'lock_row'] LOOP
         EXECUTE format('ALTER FUNCTION %1$I.sqllock_%2$s_v1 SET search_path = %1$I, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off'
             ' SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_generic_plan SET jit = off', current_schema(), step);
     END LOOP;

@@ -85,7 +85,8 @@ func GuardSet(ctx context.Context, set *sqllock.Set, tx pgx.Tx) error {
 	return set.GuardWith(ctx, adapt(tx))
 }
 
-// LockTx is [sqllock.LockTx] for a pgx transaction.
+// LockTx is [sqllock.LockTx] for a pgx transaction. Where that would borrow a
+// second connection, this opens one for the call.
 func LockTx(ctx context.Context, tx pgx.Tx, name string, opts ...sqllock.Option) error {
 	return sqllock.LockTxWith(ctx, standIn(tx), adapt(tx), name, opts...)
 }
@@ -129,6 +130,9 @@ func adapt(tx pgx.Tx) driver.Tx {
 }
 
 type pgxTx struct{ tx pgx.Tx }
+
+// OpenDB gives LockTx a second connection.
+func (t pgxTx) OpenDB() *sql.DB { return stdlib.OpenDB(*t.tx.Conn().Config()) }
 
 func (t pgxTx) Exec(ctx context.Context, query string, args ...any) (int64, error) {
 	tag, err := t.tx.Exec(ctx, query, args...)

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/locks/locks/migrations"
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/sqllock/pgxlock"
@@ -28,19 +29,22 @@ func (b bench) home() string {
 	return u.Path[1:]
 }
 
-// tenant makes another schema with a table of row locks. It returns its name,
-// which is awkward, and the statement that moves a session there.
+// tenant makes another schema with the tables. It returns its name, which is
+// awkward, and the statement that moves a session there.
 func (b bench) tenant() (name, use string) {
 	name = b.home() + "A\"`b; --"
 	if b.IsPostgres() {
 		quoted := pgx.Identifier{name}.Sanitize()
-		b.must(b.Exec("CREATE SCHEMA "+quoted, "CREATE TABLE "+quoted+".sqllock_rows (LIKE sqllock_rows INCLUDING ALL)"))
-		return name, "SET search_path = " + quoted
+		b.must(b.Exec("CREATE SCHEMA " + quoted))
+		use = "SET search_path = " + quoted
+	} else {
+		quoted := "`" + strings.ReplaceAll(name, "`", "``") + "`"
+		b.must(b.Exec("CREATE DATABASE " + quoted))
+		b.Cleanup(func() { _ = b.Exec("DROP DATABASE " + quoted) })
+		use = "USE " + quoted
 	}
-	quoted := "`" + strings.ReplaceAll(name, "`", "``") + "`"
-	b.must(b.Exec("CREATE DATABASE "+quoted, "CREATE TABLE "+quoted+".sqllock_rows LIKE sqllock_rows"))
-	b.Cleanup(func() { _ = b.Exec("DROP DATABASE " + quoted) })
-	return name, "USE " + quoted
+	b.must(migrations.InSchema(name).Up(b.ctx, b.pool(0)))
+	return name, use
 }
 
 func (b bench) lockerIn(d driver.Driver, schema string) *sqllock.Locker {

@@ -25,13 +25,14 @@ func TestDatabasesDoNotShareLocks(t *testing.T) {
 	})
 }
 
-func TestStrategiesDoNotShareLocks(t *testing.T) {
+func TestAdvisoryLocksStandApart(t *testing.T) {
 	t.Parallel()
 	on(t, "all", direct, func(b bench) {
 		db := b.pool(0)
 		b.take(b.lockerOn(sqllock.Table(db)), "job")
-		b.take(b.lockerOn(sqllock.Rows(db)), "job")
+		b.take(b.lockerOn(sqllock.Rows(db)), "row")
 		b.take(b.lockerOn(sqllock.Advisory(db)), "job")
+		b.take(b.lockerOn(sqllock.Advisory(db)), "row")
 	})
 }
 

@@ -100,7 +100,6 @@ func TestLockTxSharesNamesWithItsStrategy(t *testing.T) {
 		for _, name := range []string{"job", "new"} {
 			b.must(sqllock.LockTx(b.ctx, db, tx, name, b.how()))
 			b.busy(l, name)
-			b.take(b.lockerOn(sqllock.Table(db)), name)
 		}
 		b.must(tx.Rollback())
 		b.take(l, "job")

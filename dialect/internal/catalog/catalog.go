@@ -102,7 +102,7 @@ func (v *View) Check(s store.Strategy) error {
 	case s == store.LockTable:
 		return cmp.Or(r.TableRefusal, v.require(r, v.rules.LockTable...), v.requireParts(r))
 	case s == store.RowLocks:
-		return cmp.Or(r.TableRefusal, v.require(r, rows))
+		return cmp.Or(v.Check(store.LockTable), v.require(r, rows)) // a row is created only while the name has no request
 	case r.Schema != "":
 		return v.require(r)
 	}

@@ -37,6 +37,7 @@ var rules = &catalog.Rules{
 	Parts: []string{
 		"sqllock_sessions", "sqllock_rule_v1", "sqllock_draw_v1", "sqllock_enqueue_v1", "sqllock_look_v1", "sqllock_await_v1", "sqllock_release_v1", "sqllock_guard_v1",
 		"sqllock_beat_v1", "sqllock_edit_v1", "sqllock_resume_v1", "sqllock_end_guards_v1", "sqllock_expire_v1", "sqllock_tidy_v1", "sqllock_tick_v1",
+		"sqllock_create_row_v1",
 	},
 	NoPart: ", as after a dump without --routines" + unseen,
 	Unseen: unseen,

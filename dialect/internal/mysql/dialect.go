@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/locks/locks/dialect/internal/catalog"
 	"github.com/locks/locks/dialect/internal/steps"
 	"github.com/locks/locks/dialect/internal/stmt"
@@ -26,6 +28,8 @@ type Dialect struct {
 	rollsBack bool
 	// chains says that every COMMIT and ROLLBACK begins another transaction.
 	chains bool
+	// creating has the calls of createBeside, by name.
+	creating singleflight.Group
 }
 
 var errAutocommit = stmt.Refuse("the connection has autocommit=0, so nobody else would see its locks; give sqllock a pool with autocommit=1")

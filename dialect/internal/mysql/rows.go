@@ -14,8 +14,23 @@ import (
 
 var _ store.RowReaper = (*Dialect)(nil)
 
-// mysqlAddRow waits for the holder of a row that exists, so look for one first.
-const mysqlAddRow = "INSERT IGNORE INTO {schema}.sqllock_rows (name, used_at) VALUES (%s, UTC_TIMESTAMP(6))"
+// createRow makes sure of a committed row for name, and reports false if the name
+// has a live request. It ends the transaction of conn.
+func (m *Dialect) createRow(ctx context.Context, conn *sql.Conn, name string) (bool, error) {
+	for {
+		var outcome string
+		if err := conn.QueryRowContext(ctx, m.calling("create_row", mysqlText(name))).Scan(&outcome); outcome != "dead" {
+			return outcome == "done", err
+		}
+		if expiry, err := m.Expire(ctx, conn, []string{name}, 0); expiry.Deleted == 0 || err != nil {
+			return false, err
+		}
+	}
+}
+
+// newVersion is how every holder marks its row, so that checkSnapshot can tell a
+// snapshot from before its commit. It follows the clock, since a count would repeat after reaping.
+const newVersion = "UPDATE {schema}.sqllock_rows SET version = GREATEST(version + 1, " + mysqlClock + "), used_at = UTC_TIMESTAMP(6) WHERE name = "
 
 type mysqlRow struct {
 	*Dialect
@@ -43,29 +58,26 @@ func (r *mysqlRow) Lease() time.Duration { return r.lease }
 // mysqlCommit ignores the session's completion_type.
 const mysqlCommit = "COMMIT AND NO CHAIN NO RELEASE"
 
-// Lock writes used_at only when it is well on the way to the reaper's shortest
-// retention, since a write makes the release wait for the disk.
 func (r *mysqlRow) Lock(ctx context.Context, name string) (now store.Micros, err error) {
-	var aged bool
 	conn := r.session.conn
 	for {
-		err = r.queryRow(ctx, conn, onPrimary("SELECT used_at < UTC_TIMESTAMP(6) - INTERVAL 30 SECOND, CONNECTION_ID() FROM {schema}.sqllock_rows WHERE name = "+
-			mysqlText(name)+" LIMIT 1 FOR UPDATE NOWAIT")).Scan(&aged, &r.session.id)
+		err = r.queryRow(ctx, conn, onPrimary("SELECT CONNECTION_ID() FROM {schema}.sqllock_rows WHERE name = "+
+			mysqlText(name)+" LIMIT 1 FOR UPDATE NOWAIT")).Scan(&r.session.id)
 		if !errors.Is(err, sql.ErrNoRows) {
 			break
 		}
-		// The row is committed before it is held: the waiters on a row whose
-		// creation is rolled back would deadlock. So can two that create a
-		// reaped row again, and the loser then finds the winner's.
-		if err = r.execAll(ctx, conn, fmt.Sprintf(mysqlAddRow, mysqlText(name)), mysqlCommit); err != nil && !mysqlDeadlock(err) {
+		var created bool
+		if created, err = r.createRow(ctx, conn, name); err != nil {
 			break
+		} else if !created {
+			return 0, nil
 		}
 	}
-	if mysqlBusy(err) {
+	if mysqlBusy(err) || mysqlDeadlock(err) {
 		return 0, nil
 	}
-	if err == nil && aged {
-		err = r.execAll(ctx, conn, "UPDATE {schema}.sqllock_rows SET used_at = UTC_TIMESTAMP(6) WHERE name = "+mysqlText(name))
+	if err == nil {
+		err = r.execAll(ctx, conn, newVersion+mysqlText(name))
 	}
 	if err != nil {
 		return 0, err

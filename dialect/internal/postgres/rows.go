@@ -16,35 +16,22 @@ import (
 
 var _ store.RowReaper = (*Dialect)(nil)
 
-// pgTryRow returns a rowTry. Every holder writes the row, so that a later one
-// whose snapshot is older gets a serialization failure.
-const pgTryRow = onPrimary + `
-WITH locked AS (
-	UPDATE {schema}.sqllock_rows SET used_at = statement_timestamp()
-	WHERE name = (SELECT name FROM {schema}.sqllock_rows WHERE name = $1::text FOR UPDATE SKIP LOCKED)
-	RETURNING (date_part('epoch', clock_timestamp()) * 1000000)::bigint AS now
-)
-SELECT coalesce((SELECT now FROM locked), 0), EXISTS (SELECT FROM {schema}.sqllock_rows WHERE name = $1::text),
-	current_setting('lock_timeout'), (date_part('epoch', current_setting('idle_in_transaction_session_timeout')::interval) * 1000)::bigint`
+// pgTryRow returns a rowTry. OFFSET has the clock read after the lock is taken.
+const pgTryRow = onPrimary + `SELECT outcome, (date_part('epoch', clock_timestamp()) * 1000000)::bigint,
+	(date_part('epoch', current_setting('idle_in_transaction_session_timeout')::interval) * 1000)::bigint
+FROM (SELECT {schema}.sqllock_lock_row_v1($1::text, false, false) AS outcome OFFSET 0) try`
 
 type rowTry struct {
-	now         store.Micros // the clock after the row was locked, or zero
-	exists      bool
-	lockTimeout string
-	idleMillis  int64 // the idle timeout that is in force
+	outcome    string
+	now        store.Micros
+	idleMillis int64 // the idle timeout that is in force
 }
 
-func (t *rowTry) scan(row driver.Row) error {
-	return row.Scan(&t.now, &t.exists, &t.lockTimeout, &t.idleMillis)
-}
+func (t *rowTry) scan(row driver.Row) error { return row.Scan(&t.outcome, &t.now, &t.idleMillis) }
 
 // pgBeat takes no snapshot. CREATE INDEX CONCURRENTLY waits for the end of every
 // transaction in which it finds one, and the holder may be waiting for the index.
 const pgBeat = onPrimary + "SHOW idle_in_transaction_session_timeout"
-
-// pgBriefWait bounds an insert, which has no SKIP LOCKED and would wait for a
-// transaction that has created the row and holds it.
-const pgBriefWait = "SET LOCAL lock_timeout = '200ms'"
 
 // postgresRow has only settings that end with its transaction, so it works
 // through a transaction pooler.
@@ -57,10 +44,9 @@ type postgresRow struct {
 
 func (p *Dialect) BeginRow(ctx context.Context, conn *sql.Conn, lease time.Duration) (store.RowSession, error) {
 	r := &postgresRow{Dialect: p, conn: conn, lease: stmt.RoundUp(lease, time.Millisecond)}
-	// Nothing that it commits needs to outlast a crash, and a plan made for an
-	// empty table must not go on scanning it.
+	// Nothing that it commits needs to outlast a crash.
 	r.begin = fmt.Sprintf(`BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = %d;
-		SET LOCAL synchronous_commit = off; SET LOCAL enable_seqscan = off`, r.lease.Milliseconds())
+		SET LOCAL synchronous_commit = off`, r.lease.Milliseconds())
 	if p.version >= 170000 {
 		r.begin += "; SET LOCAL transaction_timeout = 0"
 	}
@@ -77,16 +63,13 @@ func (r *postgresRow) Lock(ctx context.Context, name string) (store.Micros, erro
 			return 0, err
 		case t.idleMillis != r.lease.Milliseconds():
 			return 0, stmt.Ignored("idle_in_transaction_session_timeout")
-		case t.now != 0 || t.exists:
+		case t.outcome == rowHeld:
 			return t.now, nil
-		}
-		// The row is committed before it is held, so that others can skip it.
-		err = stmt.ExecAll(ctx, r.conn, r.script(pgBriefWait+`;
-			INSERT INTO {schema}.sqllock_rows (name, used_at) VALUES ($1, statement_timestamp()) ON CONFLICT DO NOTHING;
-			COMMIT; `+r.begin, name))
-		if pgLockTimeout(err) {
+		case t.outcome != rowCreated:
 			return 0, nil
-		} else if err != nil {
+		}
+		// The row is committed before it is held, which frees its key's place on the server.
+		if err := stmt.ExecAll(ctx, r.conn, "COMMIT; "+r.begin); err != nil {
 			return 0, err
 		}
 	}
@@ -96,7 +79,7 @@ func (r *postgresRow) Lock(ctx context.Context, name string) (store.Micros, erro
 // which keeps its snapshot until the next statement.
 func (r *postgresRow) try(ctx context.Context, name string) (t rowTry, err error) {
 	if !r.direct {
-		if err = t.scan(r.queryRow(ctx, r.conn, pgTryRow, name)); err == nil && r.pgx && t.now != 0 {
+		if err = t.scan(r.queryRow(ctx, r.conn, pgTryRow, name)); err == nil && r.pgx && t.outcome == rowHeld {
 			err = r.Beat(ctx)
 		}
 		return t, err

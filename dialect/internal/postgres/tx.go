@@ -1,35 +1,81 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
+	"errors"
+	"fmt"
 
 	"github.com/locks/locks/dialect/internal/stmt"
+	"github.com/locks/locks/internal/sqlconn"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// pgHoldRow locks the row, or creates it locked. Those who race to create it
-// wait for each other, and need no second connection.
-const pgHoldRow = `INSERT INTO {schema}.sqllock_rows (name, used_at) VALUES ($1, statement_timestamp())
-	ON CONFLICT (name) DO UPDATE SET used_at = excluded.used_at`
+// The answers of sqllock_lock_row_v1, but for those that mean only "not now".
+const (
+	rowHeld    = "held"
+	rowCreated = "created"
+	rowStale   = "stale"
+	rowUnsure  = "unsure"
+)
 
-func (p *Dialect) LockRow(ctx context.Context, tx driver.Tx, name string, wait bool) (bool, error) {
-	if wait {
-		_, err := tx.Exec(ctx, p.script(pgHoldRow, name))
-		return err == nil, err
+func (p *Dialect) LockRow(ctx context.Context, tx driver.Tx, row *store.TxRow) (bool, error) {
+	if !row.Behind {
+		outcome, err := p.lockRow(ctx, tx, row, false)
+		if outcome == rowUnsure {
+			return p.vouchForRow(ctx, tx, row)
+		} else if outcome != rowStale {
+			return outcome == rowHeld || outcome == rowCreated, err
+		}
+		row.Behind = true
 	}
-	var t rowTry
-	query, args := p.bind(pgTryRow, name)
-	if err := t.scan(tx.QueryRow(ctx, query, args...)); err != nil || t.now != 0 || t.exists {
-		return t.now != 0, err
+	// This snapshot can never have the lock, but a new one does no better yet.
+	if queued, err := p.queued(ctx, row); queued || err != nil {
+		return false, err
 	}
-	// A timeout is an error, which would abort all of tx but for the savepoint.
-	_, err := tx.Exec(ctx, p.script("SAVEPOINT sqllock; "+pgBriefWait+"; "+pgHoldRow+"; SET LOCAL lock_timeout = $2; RELEASE SAVEPOINT sqllock", name, t.lockTimeout))
-	if !pgLockTimeout(err) {
-		return err == nil, err
+	return false, store.ErrOldSnapshot
+}
+
+func (p *Dialect) lockRow(ctx context.Context, tx driver.Tx, row *store.TxRow, vouched bool) (outcome string, err error) {
+	query, args := p.bind(fmt.Sprintf("SELECT {schema}.sqllock_lock_row_v1($1::text, %t, %t)", row.Wait, vouched), row.Name)
+	err = tx.QueryRow(ctx, query, args...).Scan(&outcome)
+	return outcome, err
+}
+
+// vouchForRow creates the row, which keeps new requests out, and undoes that
+// unless another connection then finds no earlier one.
+func (p *Dialect) vouchForRow(ctx context.Context, tx driver.Tx, row *store.TxRow) (bool, error) {
+	if _, err := tx.Exec(ctx, "SAVEPOINT sqllock"); err != nil {
+		return false, err
 	}
-	_, err = tx.Exec(ctx, "ROLLBACK TO SAVEPOINT sqllock; RELEASE SAVEPOINT sqllock")
-	return false, err
+	outcome, err := p.lockRow(ctx, tx, row, true)
+	if outcome == rowCreated {
+		row.Behind, err = p.queued(ctx, row)
+	}
+	held, end := outcome == rowCreated && !row.Behind && err == nil, "RELEASE SAVEPOINT sqllock"
+	if !held {
+		end = "ROLLBACK TO SAVEPOINT sqllock; " + end
+	}
+	_, endErr := tx.Exec(ctx, end)
+	return held && endErr == nil, cmp.Or(err, endErr)
+}
+
+// queued reports whether the name has a request now, and expires the dead ones.
+func (p *Dialect) queued(ctx context.Context, row *store.TxRow) (queued bool, err error) {
+	err = row.Beside(ctx, func(ctx context.Context, conn *sql.Conn) error {
+		err := p.queryRow(ctx, conn, "SELECT EXISTS (SELECT FROM {schema}.sqllock_locks WHERE name = $1::text)", row.Name).Scan(&queued)
+		if queued {
+			_, err = p.Expire(ctx, conn, []string{row.Name}, 0)
+		}
+		return err
+	})
+	if errors.Is(err, sqlconn.ErrNoSpare) {
+		err = fmt.Errorf("%w: under REPEATABLE READ or SERIALIZABLE it takes a second connection to see whether the lock table has the name, and %w; "+
+			"retry the transaction, and use READ COMMITTED or raise SetMaxOpenConns", driver.ErrUnavailable, err)
+	}
+	return queued, err
 }
 
 // LockKey refuses a transaction with one snapshot: that is taken before the

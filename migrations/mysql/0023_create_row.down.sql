@@ -1,0 +1,1 @@
+DROP PROCEDURE IF EXISTS sqllock_create_row_v1;
