@@ -114,3 +114,19 @@ func ExampleOnceTx() {
 	// true <nil>
 	// false <nil>
 }
+
+func ExampleNew() {
+	ctx := context.Background()
+	pool := openShop(ctx)
+	defer pool.Close()
+	orders, billing := pgxlock.New(pool), pgxlock.New(pool)
+	defer func() { check(errors.Join(orders.Close(ctx), billing.Close(ctx))) }()
+
+	// Lockers of one pool know each other's locks.
+	check(orders.Do(ctx, "order:45", func(ctx context.Context, _ *sqllock.Lock) error {
+		_, err := billing.Acquire(ctx, "order:45")
+		fmt.Println(errors.Is(err, sqllock.ErrAlreadyHeld))
+		return nil
+	}))
+	// Output: true
+}
