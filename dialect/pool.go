@@ -3,6 +3,7 @@ package dialect
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -75,9 +76,12 @@ func (p *pool) openTx(ctx context.Context, db *sql.DB, tx driver.Tx, u use) (ser
 		return nil, Explain(err)
 	}
 	if _, ok := p.opened.Load(u); !ok && product.lateSnapshot {
-		// They share one connection, lest some find the pool full. An error will come again below.
+		// They share one connection, lest some find the pool full. Failing that, tx is asked.
 		select {
-		case <-p.opening.DoChan(fmt.Sprint(u), func() (any, error) { return nil, p.openBeside(context.WithoutCancel(ctx), db, u) }):
+		case r := <-p.opening.DoChan(fmt.Sprint(u), func() (any, error) { return nil, p.openBeside(context.WithoutCancel(ctx), db, u) }):
+			if r.Err != nil && !errors.Is(r.Err, sqlconn.ErrNoSpare) && !errors.Is(r.Err, driver.ErrUnavailable) {
+				return nil, r.Err
+			}
 		case <-ctx.Done():
 		}
 	}

@@ -62,6 +62,13 @@ func TestTenantsKeepTheirLocksWhereTheLoginHasNoTables(t *testing.T) {
 	})
 }
 
+// To settle on the first tenant would send the locks of the others there, and elsewhere in another process.
+func TestTenantsOfMySQLMustBeNamed(t *testing.T) {
+	kit.EachEmpty(t, kit.InnoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
+		check.Is(t, tryAfter(ctx, t, s.DB(t), enter(s, newTenant(ctx, t, s))), sqllock.ErrNotMigrated)
+	})
+}
+
 func TestTransactionDoesNotChooseThePoolsSchema(t *testing.T) {
 	kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
 		tenant := newTenant(ctx, t, s)
