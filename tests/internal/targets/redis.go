@@ -2,18 +2,22 @@ package targets
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/url"
 	"strconv"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/locks/locks/redis"
 )
 
-func init() { logging.Disable() } // what go-redis logs also comes back as an error
+func init() { goredis.SetLogger(silent{}) } // what go-redis logs also comes back as an error
+
+type silent struct{}
+
+func (silent) Printf(context.Context, string, ...any) {}
 
 // dialRedis takes the options of go-redis, and mode, best_effort, replicas and replica_timeout.
 func dialRedis(raw string) (*Client, error) {
