@@ -281,6 +281,11 @@ BEGIN
         SELECT * FROM ROWS FROM (jsonb_to_recordset(p_rows) AS (name text, position bigint, id text, token bigint))
             WITH ORDINALITY AS q (name, position, id, token, i)
     LOOP
+        IF NOT v_fresh THEN -- the lock would fail on a row that was resumed since the snapshot, as on one that is gone
+            IF EXISTS (SELECT FROM sqllock_locks WHERE name = r.name AND position = r.position AND token < r.token) THEN
+                RETURN json_build_array(json_build_object('i', r.i, 'outcome', 'stale'));
+            END IF;
+        END IF;
         SELECT * INTO own FROM sqllock_locks WHERE name = r.name AND position = r.position FOR KEY SHARE;
         IF own.id IS DISTINCT FROM r.id THEN
             v_outcome := coalesce((SELECT reason FROM sqllock_endings WHERE name = r.name AND token = r.token), 'gone');
@@ -294,8 +299,6 @@ BEGIN
                     WHEN serialization_failure THEN v_outcome := 'stale';
                     WHEN no_data_found THEN
                 END;
-            ELSIF own.token < r.token THEN
-                v_outcome := 'stale';
             END IF;
         ELSIF own.ended IN ('forced', 'released') OR own.ended = 'revoked' AND p_release THEN
             v_outcome := own.ended;

@@ -62,9 +62,10 @@ func (t *step) rule(name string, mode queue.Mode, position int64) store.Answer {
 	return a
 }
 
-// draw returns the next token, which is never behind the clock.
-func (t *step) draw() (token int64) {
-	t.scan("INSERT INTO main.sqllock_tokens (id, token) VALUES (1, ?1) ON CONFLICT DO UPDATE SET token = max(token + 1, ?1) RETURNING token", args{t.now}, &token)
+// draw returns the next token, which is behind neither the clock nor the rows of the name.
+func (t *step) draw(name string) (token int64) {
+	t.scan("SELECT max(position, token) + 1 FROM main.sqllock_locks WHERE name = ?1 ORDER BY position DESC LIMIT 1", args{name}, &token)
+	t.scan("INSERT INTO main.sqllock_tokens (id, token) VALUES (1, ?1) ON CONFLICT DO UPDATE SET token = max(token + 1, ?1) RETURNING token", args{max(t.now, token)}, &token)
 	return token
 }
 
@@ -91,7 +92,7 @@ func (s *Dialect) Enqueue(ctx context.Context, conn *sql.Conn, heartbeat int64, 
 				a.Outcome = store.Busy
 				continue
 			}
-			a.Position = t.draw()
+			a.Position = t.draw(r.Name)
 			t.exec(`INSERT INTO main.sqllock_locks (name, position, id, owner, mode, token, state, since, expires_at, heartbeat, lease)
 				VALUES (?1, ?2, ?3, ?4, ?5, ?2, ?6, ?7, ?7 + ?8, iif(?9, ?10, NULL), ?8)`,
 				r.Name, a.Position, r.ID, r.Owner, int(r.Mode), string(state), t.now, lease, renewed, heartbeat)
@@ -225,10 +226,10 @@ func (s *Dialect) Resume(ctx context.Context, conn *sql.Conn, heartbeat int64, f
 			return
 		}
 		if !repeated {
-			o.token, o.until = t.draw(), 0
+			o.token, o.until = t.draw(req.Name), 0
 			for behind := o.position; t.scan("SELECT position FROM main.sqllock_locks WHERE name = ?1 AND position > ?2 AND state <> 'granted' ORDER BY position",
 				args{req.Name, behind}, &behind); {
-				t.exec("UPDATE main.sqllock_locks SET token = ?3 WHERE name = ?1 AND position = ?2", req.Name, behind, t.draw())
+				t.exec("UPDATE main.sqllock_locks SET token = ?3 WHERE name = ?1 AND position = ?2", req.Name, behind, t.draw(req.Name))
 			}
 		}
 		t.exec(`UPDATE main.sqllock_locks SET id = ?3, owner = ?4, token = ?5, since = ?6, lease = ?7, expires_at = max(?8, ?6 + ?7), heartbeat = iif(?9, NULL, ?10)
