@@ -51,7 +51,7 @@ func output(t *testing.T, p *child.Process) string {
 
 func TestManualQuotesThePrograms(t *testing.T) {
 	sources := ""
-	for _, recipe := range []string{"gocron", "jobqueue", "leader", "shutdown"} {
+	for _, recipe := range []string{"gocron", "jobqueue", "leader", "payments", "shutdown"} {
 		sources += manual.Page(t, "tests/recipes/"+recipe+"/main.go")
 	}
 	blocks := manual.Blocks(manual.Page(t, "docs/recipes.md"))
@@ -61,6 +61,12 @@ func TestManualQuotesThePrograms(t *testing.T) {
 			t.Errorf("no program has:\n%s", block.Text)
 		}
 	}
+}
+
+func TestPaymentsAreMadeOnceAndOverdrawNothing(t *testing.T) {
+	t.Parallel()
+	got := output(t, start(t, "payments", targets.Postgres.Empty(t).URL))
+	check.Equal(t, "the output", got, "23 transfers: ann 80, bob 120, cy 10, dee 90\n")
 }
 
 func TestGocronRunsEachTickOnce(t *testing.T) {
