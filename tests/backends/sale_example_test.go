@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -52,7 +51,7 @@ func sellOut(t *testing.T, program string, s targets.Store) {
 	shop, _ := start(s, "-stock", strconv.Itoa(items))
 	shop.Expect(t, fmt.Sprintf("0 orders, %d items left", items))
 	ctx, db, l := t.Context(), s.DB(t), s.Locker(t, kit.LongLease)
-	reaped := reapBeside(t, s.DB(t))
+	reapBeside(t, s.DB(t))
 
 	// The sale opens when all are in line.
 	gate := kit.Free(ctx, t, l, name)
@@ -122,19 +121,18 @@ func sellOut(t *testing.T, program string, s targets.Store) {
 	} else {
 		t.Logf("the distant seller sold %d items", sold)
 	}
-	check.Eventually(t, "the reaper to drop dead waiters", func() bool { return reaped.Load() > 0 })
+	check.Eventually(t, "the reaper to report the dead holders, and to leave no row", func() bool {
+		return check.Number(t, db, "SELECT count(*) FROM sqllock_endings WHERE report <> 0") >= deadHolders &&
+			check.Number(t, db, "SELECT count(*) FROM sqllock_locks") == 0
+	})
 }
 
-// reapBeside sweeps every second until the test ends, and counts the dead waiters.
-func reapBeside(t *testing.T, db *sql.DB) *atomic.Int64 {
-	var (
-		dead    atomic.Int64
-		running sync.WaitGroup
-	)
+// reapBeside sweeps every second until the test ends.
+func reapBeside(t *testing.T, db *sql.DB) {
+	var running sync.WaitGroup
 	ctx, stop := context.WithCancel(t.Context())
 	r := reaper.New(db, reaper.WithSchedule("@every 1s"), reaper.WithLogger(slog.New(slog.DiscardHandler)),
-		reaper.WithObserver(func(result reaper.Result, err error) {
-			dead.Add(int64(result.DeadWaiters))
+		reaper.WithObserver(func(_ reaper.Result, err error) {
 			if err != nil && ctx.Err() == nil {
 				t.Error(err)
 			}
@@ -148,5 +146,4 @@ func reapBeside(t *testing.T, db *sql.DB) *atomic.Int64 {
 		stop()
 		running.Wait()
 	})
-	return &dead
 }

@@ -73,8 +73,7 @@ func TestCallsOnABusyNameTakeAFewRoundTrips(t *testing.T) {
 		few := func(t *testing.T, what string, call func() error) {
 			before := network.Requests()
 			check.OK(t, call())
-			// On Postgres, a statement's first use on a connection takes two.
-			if n := network.Requests() - before; n > 16 {
+			if n := network.Requests() - before; n > 4 { // a read and a write, which may meet the row locked
 				t.Errorf("%s took %d round trips", what, n)
 			}
 		}
@@ -99,7 +98,7 @@ func TestCallsOnABusyNameTakeAFewRoundTrips(t *testing.T) {
 				return nil
 			})
 			check.OK(t, err)
-			if n := network.Requests() - before; !ran || n > 10 {
+			if n := network.Requests() - before; !ran || n > 4 {
 				t.Errorf("it ran: %v; the record and the release took %d round trips", ran, n)
 			}
 		})

@@ -11,8 +11,8 @@ import (
 	"github.com/locks/locks/tests/internal/targets"
 )
 
-// The name's row is always being written, so a renewal always waits for it. At
-// a stricter level than READ COMMITTED, it would then fail.
+// The lock's row is always being written. A renewal that waited for it would fail
+// at a stricter level than READ COMMITTED.
 func TestReaderOfABusyRowRenewsUnderStrictIsolation(t *testing.T) {
 	kit.Slow(t)
 	clients := []targets.Target{targets.Postgres, targets.PostgresPQ, targets.PgBouncer}
@@ -30,7 +30,7 @@ func TestReaderOfABusyRowRenewsUnderStrictIsolation(t *testing.T) {
 			for writing.Err() == nil {
 				tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
 				if err == nil {
-					_, err = tx.ExecContext(ctx, "UPDATE sqllock_locks SET version = version - 1; SELECT pg_sleep(0.02)")
+					_, err = tx.ExecContext(ctx, "UPDATE sqllock_locks SET owner = owner; SELECT pg_sleep(0.02)")
 				}
 				if err == nil {
 					err = tx.Commit()

@@ -1,5 +1,5 @@
-// Package handover_test passes locks between real processes, beside those of
-// release 1, and watches them change hands.
+// Package handover_test passes locks between real processes, and watches them
+// change hands.
 package handover_test
 
 import (

@@ -76,7 +76,6 @@ func successorWaits(ctx context.Context, t *testing.T, s targets.Store, first, s
 	kit.Granted(t, successor)
 }
 
-// The one-statement acquire must honour a guard as the queue does.
 func TestFreeNameWaitsForTheGuard(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		a := s.Locker(t)
@@ -96,12 +95,12 @@ func TestGuardFailsAfterATakeoverAtEveryIsolationLevel(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		db, b := s.DB(t), s.Locker(t)
 		check.Exec(t, db, "CREATE TABLE other (n int)")
-		for _, level := range []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
+		for _, level := range kit.Levels {
 			name := level.String()
 			lock := kit.Acquire(ctx, t, s.Locker(t), name, kit.LongLease)
 			tx := check.Begin(t, db, level)
 			check.OK(t, tx.QueryRow("SELECT count(*) FROM other").Scan(new(int))) // fixes the snapshot
-			check.Exec(t, db, "UPDATE sqllock_locks SET expires_at = acquired_at WHERE name = '"+name+"'")
+			check.Exec(t, db, "UPDATE sqllock_locks SET expires_at = since, heartbeat = NULL WHERE name = '"+name+"'")
 			kit.Free(ctx, t, b, name)
 			check.Is(t, lock.Guard(ctx, tx), sqllock.ErrLost)
 			check.OK(t, tx.Rollback())

@@ -71,14 +71,3 @@ func TestReadOnlySessionIsNotBusy(t *testing.T) {
 		check.Says(t, err, "connect to the primary")
 	})
 }
-
-func TestRowOfANewerReleaseIsLeftAlone(t *testing.T) {
-	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l := s.Locker(t)
-		check.OK(t, kit.Acquire(ctx, t, l, "n").Release(ctx))
-		check.OK(t, s.Exec(`UPDATE sqllock_locks SET state = '{"v":2}'`))
-		_, err := l.Acquire(ctx, "n")
-		check.Says(t, err, "upgrade this program")
-		kit.Free(ctx, t, l, "other")
-	})
-}

@@ -38,7 +38,7 @@ func TestLateAcquireRevivesNoHolder(t *testing.T) {
 		check.OK(t, kit.Free(ctx, t, b, "n").Release(ctx))
 		network.BlackHole(false)
 		check.Eventually(t, "the first try to arrive", func() bool {
-			return check.Number(t, db, "SELECT count(holder) FROM sqllock_locks WHERE name = 'n'") == 1
+			return check.Number(t, db, "SELECT count(*) FROM sqllock_locks WHERE name = 'n'") == 1
 		})
 		check.Is(t, lock.Guard(ctx, check.Begin(t, db, sql.LevelDefault)), sqllock.ErrLost)
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -87,39 +88,69 @@ func TestAllLockersUseThreeConnections(t *testing.T) {
 
 func TestBlockedRowHoldsUpNoOtherName(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l := s.Locker(t)
-		var names []string
-		for i := range 20 {
-			names = append(names, fmt.Sprint("n", i))
-			check.OK(t, kit.Acquire(ctx, t, l, names[i]).Release(ctx))
-		}
-		tx := check.Begin(t, s.DB(t), sql.LevelDefault)
+		l, b := s.Locker(t, kit.LongLease), s.Locker(t)
+		blocked := kit.Free(ctx, t, l, "n0")
+		tx := check.Begin(t, s.DB(t), sql.LevelReadCommitted)
 		check.OK(t, tx.QueryRow("SELECT 1 FROM sqllock_locks WHERE name = 'n0' FOR UPDATE").Scan(new(int)))
-		blocked := kit.Pending(ctx, t, l, names[0])
-		set, err := l.AcquireAll(ctx, names[1:])
-		check.OK(t, err)
-		check.OK(t, set.Release(ctx))
-		check.Equal(t, "grants of the blocked name", len(blocked), 0)
+		var group errgroup.Group
+		for i := 1; i < 20; i++ {
+			lock := kit.Free(ctx, t, l, fmt.Sprint("n", i))
+			group.Go(func() error { return lock.Release(ctx) })
+		}
+		check.Is(t, blocked.Release(ctx), sqllock.ErrUnavailable)
+		check.OK(t, group.Wait())
+		kit.Busy(ctx, t, b, "n0")
 		check.OK(t, tx.Rollback())
-		kit.Granted(t, blocked)
+		kit.Acquire(ctx, t, b, "n0")
 	})
 }
 
-func TestUncontendedPairIsTwoRoundTrips(t *testing.T) {
-	clients := []targets.Target{targets.Postgres, targets.PostgresPQ, targets.PgBouncer, targets.MySQL, targets.MariaDB}
-	kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
+func TestSlowRenewalTakesThreeConnectionsAtMost(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		proxied, network := s.Proxied(t)
-		l := proxied.Locker(t, kit.LongLease)
-		kit.Acquire(ctx, t, l, "other") // keeps the connection, which a pool might otherwise check
-		pair := func() int64 {
-			before := network.Requests()
-			check.OK(t, kit.Acquire(ctx, t, l, "n").Release(ctx))
-			return network.Requests() - before
+		db := proxied.DB(t)
+		db.SetMaxIdleConns(20)
+		var idle []*sql.Tx
+		for range 20 {
+			idle = append(idle, check.Begin(t, db, sql.LevelDefault))
 		}
-		for range 5 {
-			pair()
+		for _, tx := range idle {
+			check.OK(t, tx.Rollback())
 		}
-		check.Equal(t, "requests", pair(), 2)
+		lock := kit.Free(ctx, t, targets.LockerOn(t, sqllock.Table(db)), "n", sqllock.WithLease(2*kit.Short))
+		network.Latency(40 * time.Millisecond)
+		slow := network.HoldReply(proxy.Containing("sqllock_beat"))
+		defer slow.Deliver()
+		most := 0
+		for start := time.Now(); time.Since(start) < lock.Lease(); time.Sleep(2 * time.Millisecond) {
+			most = max(most, db.Stats().InUse)
+		}
+		check.Receive(t, "the slow renewal", slow.Caught)
+		check.OK(t, lock.Err())
+		if open := db.Stats().OpenConnections; most > 3 || open < 17 {
+			t.Errorf("%d connections were in use at once, and %d of 20 are left", most, open)
+		}
+	})
+}
+
+// The server cannot answer meanwhile, so a Close that waited for the other's call would not end.
+func TestCloseWaitsForNoOtherLocker(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		proxied, network := s.Proxied(t)
+		db, a := proxied.DB(t), s.Locker(t, kit.LongLease)
+		b := targets.LockerOn(t, sqllock.Table(db), kit.LongLease)
+		lock, next := goingRound(ctx, t, a, b, "n")
+		request := targets.LockerOn(t, sqllock.Table(db))
+		check.OK(t, kit.Free(ctx, t, request, "other").Release(ctx))
+
+		call := network.HoldReply(nil)
+		check.Receive(t, "a call of the waiter", call.Caught)
+		soon, cancel := context.WithTimeout(ctx, kit.Short)
+		defer cancel()
+		check.OK(t, request.Close(soon))
+		call.Deliver()
+		check.OK(t, lock.Release(ctx))
+		kit.Granted(t, next)
 	})
 }
 
@@ -141,12 +172,12 @@ func TestOneCallFunctionsShareALockerThatGoesIdle(t *testing.T) {
 }
 
 func TestBlockedInsertHoldsUpNoOtherName(t *testing.T) {
-	for _, table := range []string{"sqllock_locks", "sqllock_guards"} {
+	for _, table := range []string{"sqllock_locks", "sqllock_rows"} {
 		t.Run(table, func(t *testing.T) {
 			kit.Each(t, kit.InnoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
 				l := s.Locker(t)
 				held := kit.Acquire(ctx, t, l, "a", sqllock.WithLease(2*kit.Short))
-				check.OK(t, kit.Acquire(ctx, t, l, "c").Release(ctx))
+				kit.Acquire(ctx, t, l, "c") // where the gap ends
 				tx := check.Begin(t, s.DB(t), sql.LevelRepeatableRead)
 				check.Is(t, tx.QueryRow("SELECT 1 FROM "+table+" WHERE name = 'b' FOR UPDATE").Scan(new(int)), sql.ErrNoRows)
 				var blocked []<-chan *sqllock.Lock

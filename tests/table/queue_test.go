@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/child"
@@ -18,7 +16,7 @@ import (
 )
 
 // Each client asks again as soon as it has released, and must wait for all the
-// others. The first hold outlasts the life of a place that is not kept up.
+// others. The first hold outlasts the lease of a waiter that is not renewed.
 func TestContendersTakeTurns(t *testing.T) {
 	kit.Each(t, targets.SQL, func(t *testing.T, ctx context.Context, s targets.Store) {
 		const clients = 8
@@ -48,51 +46,19 @@ func TestContendersTakeTurns(t *testing.T) {
 	})
 }
 
-func TestWaiterThatLosesEveryRaceForItsRowIsToldBusy(t *testing.T) {
-	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
-		check.OK(t, s.Exec("DROP TABLE sqllock_waiters, sqllock_holders")) // only a swap races
-		kit.Acquire(ctx, t, s.Locker(t, kit.LongLease), "n")
-		proxied, network := s.Proxied(t)
-		l, db := proxied.Locker(t, kit.LongLease), s.DB(t)
-		kit.Acquire(ctx, t, l, "connected")
-
-		// The row changes between each of the waiter's reads and its write.
-		network.Delay(100 * time.Millisecond)
-		defer network.Delay(0)
-		result := make(chan error, 1)
-		go func() {
-			_, err := l.Acquire(ctx, "n", sqllock.WithMaxWait(time.Second))
-			result <- err
-		}()
-		for len(result) == 0 {
-			check.Exec(t, db, "UPDATE sqllock_locks SET version = version - 1 WHERE name = 'n' AND pg_sleep(0.01) IS NOT NULL")
-		}
-		check.Is(t, <-result, sqllock.ErrLocked)
-	})
-}
-
+// waiter waits in each mode for the name of that mode, and for a set.
 var waiter = child.Define("waiter", func(s targets.Store) error {
 	client, err := s.Connect()
-	if err == nil {
-		_, err = sqllock.Acquire(context.Background(), client.DB, "n", kit.LongLease)
+	if err != nil {
+		return err
 	}
+	ctx, l := context.Background(), sqllock.New(sqllock.Table(client.DB), kit.LongLease)
+	for name, mode := range modes {
+		go func() { _, _ = l.Acquire(ctx, name, mode) }() // the parent sees whether it waits
+	}
+	_, err = l.AcquireAll(ctx, []string{"set", "the rest of the set"})
 	return err
 })
-
-func TestKilledWaiterDoesNotBlockTheQueue(t *testing.T) {
-	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		a := s.Locker(t, kit.LongLease)
-		lock := kit.Acquire(ctx, t, a, "n")
-		first := waiter.Start(t, s)
-		kit.Queued(ctx, t, a, "n", 1)
-		second := kit.Pending(ctx, t, s.Locker(t, kit.LongLease), "n")
-		kit.Queued(ctx, t, a, "n", 2)
-		first.Signal(syscall.SIGKILL)
-		first.Rest(t)
-		check.OK(t, lock.Release(ctx))
-		kit.Granted(t, second)
-	})
-}
 
 func TestManyWaitersOfOneLockerAreOneToTheServer(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
@@ -111,54 +77,95 @@ func TestManyWaitersOfOneLockerAreOneToTheServer(t *testing.T) {
 	})
 }
 
-// listeners are the sessions that wait for a notification or a bell.
-const listeners = `FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND query ~ 'LISTEN sqllock|advisory'`
+// goingRound leaves a holding the name and b waiting, after b has just had a turn
+// for which it waited. So b's next grant needs no write, and b may have a bell.
+func goingRound(ctx context.Context, t *testing.T, a, b *sqllock.Locker, name string) (*sqllock.Lock, <-chan *sqllock.Lock) {
+	t.Helper()
+	lock, next := waitBehind(ctx, t, a, b, name)
+	check.OK(t, lock.Release(ctx))
+	check.OK(t, kit.Granted(t, next).Release(ctx))
+	return waitBehind(ctx, t, a, b, name)
+}
+
+// waitBehind leaves a holding the name, and b waiting with the options.
+func waitBehind(ctx context.Context, t *testing.T, a, b *sqllock.Locker, name string, opts ...sqllock.Option) (*sqllock.Lock, <-chan *sqllock.Lock) {
+	t.Helper()
+	lock := kit.Acquire(ctx, t, a, name)
+	next := kit.Pending(ctx, t, b, name, opts...)
+	kit.Queued(ctx, t, a, name, 1)
+	return lock, next
+}
 
 func TestLostWakeUpOnlyDelays(t *testing.T) {
-	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
-		db, a, b := s.DB(t), s.Locker(t, kit.LongLease), s.Locker(t, kit.LongLease)
-		await := func(name string) (*sqllock.Lock, <-chan *sqllock.Lock) {
-			lock, next := kit.Acquire(ctx, t, a, name), kit.Pending(ctx, t, b, name)
-			kit.Queued(ctx, t, a, name, 1)
-			check.Eventually(t, "a listener", func() bool { return check.Number(t, db, "SELECT count(*) "+listeners) > 0 })
-			return lock, next
-		}
-		_, next := await("unannounced")
-		check.Exec(t, db, "UPDATE sqllock_locks SET holder = NULL, version = 1")
-		kit.Granted(t, next)
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		proxied, network := s.Proxied(t)
+		a, b := s.Locker(t, kit.LongLease), proxied.Locker(t, kit.LongLease)
+		_, next := goingRound(ctx, t, a, b, "n")
+		check.OK(t, a.ForceRelease(ctx, "n")) // which rings no bell
+		check.OK(t, kit.Granted(t, next).Release(ctx))
 
-		lock, next := await("cut")
-		check.Exec(t, db, "SELECT pg_terminate_backend(pid) "+listeners)
-		check.OK(t, lock.Release(ctx))
-		kit.Granted(t, next)
+		for _, cut := range []func(){network.Reset, network.Silence} {
+			lock, next := goingRound(ctx, t, a, b, "n")
+			cut()
+			check.OK(t, lock.Release(ctx))
+			check.OK(t, kit.Granted(t, next).Release(ctx))
+		}
 	})
 }
 
-func TestOnlyAContendedReleaseNotifies(t *testing.T) {
-	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
-		conn, err := pgx.Connect(ctx, s.URL)
+// left returns how long the holders of a name last, at most, unless they are renewed.
+func left(ctx context.Context, t *testing.T, l *sqllock.Locker, name string) (longest time.Duration) {
+	t.Helper()
+	infos, err := l.Holders(ctx, name)
+	check.OK(t, err)
+	for _, info := range infos {
+		longest = max(longest, info.ExpiresAt.Sub(info.ListedAt))
+	}
+	return longest
+}
+
+func TestDeadWaiterLastsThreeSecondsAndLeavesNoEnding(t *testing.T) {
+	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
+		a, b := s.Locker(t, kit.LongLease), s.Locker(t, kit.LongLease)
+		set, err := a.AcquireAll(ctx, []string{"exclusive", "shared", "permit", "fixed", "set"})
 		check.OK(t, err)
-		defer func() { _ = conn.Close(ctx) }()
-		_, err = conn.Exec(ctx, "LISTEN sqllock")
-		check.OK(t, err)
-		heard := func() (n int) { // up to a marker
-			check.OK(t, s.Exec("NOTIFY sqllock, 'marker'"))
-			for ; ; n++ {
-				notification, err := conn.WaitForNotification(ctx)
-				check.OK(t, err)
-				if notification.Payload == "marker" {
-					return n
-				}
+		dead := waiter.Start(t, s)
+		for _, lock := range set.Locks() {
+			kit.Queued(ctx, t, a, lock.Name(), 1)
+		}
+		dead.Signal(syscall.SIGKILL)
+		dead.Rest(t)
+		check.OK(t, set.Release(ctx))
+
+		names := []string{"exclusive", "shared", "permit", "fixed", "set", "the rest of the set"}
+		for _, name := range names {
+			if d := left(ctx, t, a, name); d > 3*time.Second {
+				t.Errorf("the dead waiter for %q lasts another %v", name, d)
 			}
 		}
+		for _, name := range names {
+			kit.Acquire(ctx, t, b, name)
+		}
+		check.Equal(t, "endings", check.Number(t, s.DB(t), "SELECT count(*) FROM sqllock_endings"), 0)
+	})
+}
 
-		a := s.Locker(t)
-		check.OK(t, kit.Acquire(ctx, t, a, "n").Release(ctx))
-		lock, next := kit.Acquire(ctx, t, a, "n"), kit.Pending(ctx, t, s.Locker(t), "n")
-		kit.Queued(ctx, t, a, "n", 1)
-		check.Equal(t, "notifications before the hand-off", heard(), 0)
+func TestHolderThatWaitedHasItsFullLease(t *testing.T) {
+	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
+		a, b := s.Locker(t), s.Locker(t, kit.LongLease)
+		for name, mode := range modes {
+			lock, next := waitBehind(ctx, t, a, b, name, mode)
+			check.OK(t, lock.Release(ctx))
+			kit.Granted(t, next)
+			if d := left(ctx, t, a, name); d < check.LongLease/2 {
+				t.Errorf("the holder of %q lasts only %v", name, d)
+			}
+		}
+		// This grant is written only by its first renewal.
+		lock, next := goingRound(ctx, t, a, b, "n")
 		check.OK(t, lock.Release(ctx))
-		kit.Granted(t, next)
-		check.Equal(t, "notifications of the hand-off", heard(), 1)
+		lock = kit.Granted(t, next)
+		check.Eventually(t, "the full lease", func() bool { return lock.Err() != nil || left(ctx, t, a, "n") > check.LongLease/2 })
+		check.OK(t, lock.Err())
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -16,48 +17,37 @@ import (
 	"github.com/locks/locks/tests/internal/targets"
 )
 
-func grant(ctx context.Context, t *testing.T, d driver.Driver, id int, fixed bool) driver.Grant {
-	g, err := d.Acquire(ctx, driver.Request{Name: "n", ID: fmt.Sprintf("%032x", id), Lease: check.LongLease, Fixed: fixed})
+func grant(ctx context.Context, t *testing.T, d driver.Driver, name string) driver.Grant {
+	g, err := d.Acquire(ctx, driver.Request{Name: name, ID: newID(), Lease: check.LongLease})
 	check.OK(t, err)
 	t.Cleanup(func() { _ = d.Release(context.Background(), g) })
 	return g
 }
 
+func newID() string { return fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()) }
+
 func TestForcedOutHolderIsNotRenewedBesideItsSuccessor(t *testing.T) {
 	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
 		d := sqllock.Table(s.DB(t)).(table)
-		ends := func() time.Time {
-			holders, err := d.Holders(ctx, []string{"n"})
-			check.OK(t, err)
-			return holders[0].ExpiresAt
-		}
-		old := grant(ctx, t, d, 1, true)
+		old := grant(ctx, t, d, "n")
 		check.OK(t, d.ForceRelease(ctx, "n", 0))
-		successor := grant(ctx, t, d, 2, false)
-		successor.Lease *= 2
-		before := ends()
-		errs := d.Renew(ctx, []driver.Grant{old, successor})
-		check.Is(t, errs[0], driver.ErrLost)
+		errs := d.Renew(ctx, []driver.Grant{old, grant(ctx, t, d, "n")})
+		check.Is(t, errs[0], driver.ErrForcedOut)
 		check.OK(t, errs[1])
-		if gain := ends().Sub(before); gain < check.LongLease {
-			t.Errorf("the successor's lease gained %v", gain)
-		}
 	})
 }
 
-// The server has sent the rows of the renewal when its commit fails. By the next try, the lock is gone.
-func TestRenewalThatFailsAtItsCommitDoesNotCount(t *testing.T) {
+// The server has sent its answer when the commit fails.
+func TestStepThatFailsAtItsCommitDoesNotCount(t *testing.T) {
 	kit.Each(t, []targets.Target{targets.Postgres, targets.PostgresPQ}, func(t *testing.T, ctx context.Context, s targets.Store) {
-		db, d := s.DB(t), sqllock.Table(s.DB(t))
-		g := grant(ctx, t, d, 1, false)
-		check.OK(t, s.Exec("CREATE SEQUENCE tries",
-			`CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS
-				$$ BEGIN RETURN CASE WHEN nextval('tries') = 1 THEN NEW END; END $$`,
-			`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$`,
-			"CREATE TRIGGER skip BEFORE UPDATE ON sqllock_locks FOR EACH ROW EXECUTE FUNCTION skip()",
-			"CREATE CONSTRAINT TRIGGER fail AFTER UPDATE ON sqllock_locks INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()"))
-		check.Is(t, d.Renew(ctx, []driver.Grant{g})[0], driver.ErrLost)
-		check.Equal(t, "a second try", check.Number(t, db, "SELECT last_value FROM tries") > 1, true)
+		d := sqllock.Table(s.DB(t))
+		g := grant(ctx, t, d, "n")
+		const fail = "CREATE CONSTRAINT TRIGGER fail AFTER INSERT OR UPDATE ON %s INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail()"
+		check.OK(t, s.Exec(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$`,
+			fmt.Sprintf(fail, "sqllock_heartbeats"), fmt.Sprintf(fail, "sqllock_locks")))
+		check.Is(t, d.Renew(ctx, []driver.Grant{g})[0], driver.ErrUnavailable)
+		_, err := s.Locker(t).TryAcquire(ctx, "other")
+		check.Is(t, err, driver.ErrUnavailable)
 	})
 }
 
@@ -73,7 +63,7 @@ func TestLocksThatAreGoneAreReleasedInBatches(t *testing.T) {
 			})
 		}
 		check.OK(t, group.Wait())
-		check.OK(t, s.Exec("UPDATE sqllock_locks SET holder = NULL"))
+		check.OK(t, s.Exec("DELETE FROM sqllock_locks"))
 		network.Latency(20 * time.Millisecond)
 		before := network.Requests()
 		for _, lock := range locks {
@@ -93,6 +83,8 @@ func TestLocksThatAreGoneAreReleasedInBatches(t *testing.T) {
 
 type table interface {
 	driver.Driver
+	driver.Combiner
+	driver.Resumer
 	driver.Revoker
 	driver.Inspector
 }

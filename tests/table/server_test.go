@@ -2,6 +2,7 @@ package table_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
 	"github.com/locks/locks/tests/internal/servers"
@@ -35,8 +37,7 @@ func TestTwoSchemasShareNoLocks(t *testing.T) {
 	})
 }
 
-// exercise takes names that differ only just, through both the one-statement
-// path and the queue's.
+// exercise takes names that differ only just.
 func exercise(ctx context.Context, t *testing.T, s targets.Store, a *sqllock.Locker) {
 	t.Helper()
 	long, b := strings.Repeat("x", 511), s.Locker(t)
@@ -97,7 +98,7 @@ func TestPostgresSettingsMakeNoDifference(t *testing.T) {
 		db := s.With("default_transaction_isolation", "serializable").With("standard_conforming_strings", "off").With("synchronous_commit", "off").DB(t)
 		db.SetMaxOpenConns(1)
 		session := func() (state string) {
-			check.OK(t, db.QueryRow("SELECT pg_backend_pid() || string_agg(setting, ' ' ORDER BY name) FROM pg_settings").Scan(&state))
+			check.OK(t, db.QueryRow("SELECT pg_backend_pid() || string_agg(setting, ' ' ORDER BY name) FROM pg_settings WHERE name NOT LIKE 'plpgsql.%'").Scan(&state))
 			return state
 		}
 		before := session()
@@ -111,7 +112,7 @@ func TestAutocommitOffIsRefused(t *testing.T) {
 		_, err := s.With("autocommit", "0").Locker(t).Acquire(ctx, "n")
 		check.Says(t, err, "autocommit=0")
 
-		// The same if the application turns it off on a connection later.
+		// It does no harm if the application turns it off on a connection later.
 		db := s.DB(t)
 		db.SetMaxOpenConns(1)
 		l := targets.LockerOn(t, sqllock.Table(db))
@@ -120,9 +121,10 @@ func TestAutocommitOffIsRefused(t *testing.T) {
 		}
 		for _, name := range []string{"n", "new"} {
 			check.Exec(t, db, "SET autocommit = 0")
-			_, err = l.Acquire(ctx, name)
-			check.Says(t, err, "autocommit=0")
-			kit.Free(ctx, t, s.Locker(t), name)
+			lock, other := kit.Free(ctx, t, l, name), s.Locker(t)
+			kit.Busy(ctx, t, other, name)
+			check.OK(t, lock.Release(ctx))
+			kit.Free(ctx, t, other, name)
 		}
 	})
 }
@@ -167,24 +169,45 @@ func TestChurnMeetsNoDeadlock(t *testing.T) {
 	})
 }
 
-func TestTokensRiseWhateverBecomesOfTheRow(t *testing.T) {
-	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		db, l := s.DB(t), s.Locker(t)
-		var last int64
-		for _, event := range []string{"SELECT 1", "DELETE FROM sqllock_locks", "UPDATE sqllock_locks SET token = 1", "clock behind", "SELECT 1"} {
-			if event == "clock behind" {
-				last += time.Hour.Microseconds()
-				event = fmt.Sprint("UPDATE sqllock_locks SET token = ", last)
-			}
-			check.Exec(t, db, event)
-			lock := kit.Acquire(ctx, t, l, "n")
-			if lock.Token() <= last {
-				t.Fatalf("after %q the token went from %d to %d", event, last, lock.Token())
-			}
-			last = lock.Token()
-			check.OK(t, lock.Release(ctx))
+// The standby is away, so each durable commit waits until an operator cancels that.
+func TestCommitThatNoStandbyHasDoesNotCount(t *testing.T) {
+	t.Parallel()
+	server := servers.Private(t, servers.Postgres, "-c", "synchronous_standby_names=away", "-c", "synchronous_commit=local")
+	s, _, err := targets.Postgres.CreateOn(server)
+	check.OK(t, err)
+	check.OK(t, s.Migrate())
+	ctx, admin, db := check.Context(t), s.DB(t), s.DB(t)
+	db.SetMaxOpenConns(1)
+	d := sqllock.Table(db).(table)
+	g, detached := grant(ctx, t, d, "held"), grant(ctx, t, d, "detached")
+	check.OK(t, d.Detach(ctx, detached, check.LongLease))
+	check.Exec(t, admin, "ALTER ROLE postgres SET synchronous_commit = on")
+	check.Exec(t, db, "SET synchronous_commit = on")
+	l := targets.LockerOn(t, d)
+
+	for name, step := range map[string]func() error{
+		"a grant":     func() error { _, err := l.TryAcquire(ctx, "n"); return err },
+		"a set":       func() error { _, err := l.AcquireAll(ctx, []string{"a", "b"}); return err },
+		"a renewal":   func() error { return d.Renew(ctx, []driver.Grant{g})[0] },
+		"a new lease": func() error { return d.(driver.Keeper).Extend(ctx, g, time.Hour) },
+		"a tick":      func() error { return d.(driver.TickRecorder).RecordTick(ctx, g, time.Now()) },
+		"a resume": func() error {
+			req := driver.Request{Name: "detached", ID: newID(), Lease: check.LongLease}
+			defer func() { _ = d.Release(ctx, req.Grant(0)) }()
+			_, err := d.Resume(ctx, detached, req)
+			return err
+		},
+	} {
+		result := make(chan error, 1)
+		go func() { result <- step() }()
+		check.Eventually(t, name, func() bool {
+			check.Exec(t, admin, "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+			return len(result) > 0
+		})
+		if err := <-result; !errors.Is(err, sqllock.ErrUnavailable) {
+			t.Errorf("%s that no standby has: got %v", name, err)
 		}
-	})
+	}
 }
 
 func TestLockOutlivesACrashOfTheServer(t *testing.T) {

@@ -3,6 +3,7 @@ package kit
 
 import (
 	"context"
+	"database/sql"
 	"testing"
 	"time"
 
@@ -39,6 +40,9 @@ var (
 	Networked = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB}
 	Engines   = []targets.Target{targets.Postgres, targets.MySQL, targets.MariaDB, targets.SQLite}
 )
+
+// Levels are the isolation levels that differ on some server.
+var Levels = []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}
 
 // Test is a test on one store. Its context ends after check.Patience.
 type Test func(t *testing.T, ctx context.Context, s targets.Store)

@@ -14,6 +14,11 @@ func Containing(text string) Match {
 	return func(request []byte) bool { return bytes.Contains(request, []byte(text)) }
 }
 
+// Commit picks the commit of a SQL client's transaction.
+func Commit(request []byte) bool {
+	return bytes.HasSuffix(bytes.ToLower(bytes.TrimRight(request, "\x00")), []byte("commit"))
+}
+
 // Held is one request or reply that the proxy holds back, with all that follows
 // it in the same direction of its connection. Other connections go on.
 //

@@ -43,6 +43,7 @@ func (p *Proxy) pump(l *link, from, to net.Conn) {
 		if n > 0 && !l.asking.Swap(!reply) && !reply {
 			p.requests.Add(1)
 		}
+		p.bytes.Add(int64(n))
 		open = !k.last
 		latency := time.Duration(p.latency.Load())
 		if latency == 0 && wire == nil {

@@ -14,6 +14,7 @@ type Proxy struct {
 	target   atomic.Pointer[string]
 	wg       sync.WaitGroup
 	requests atomic.Int64
+	bytes    atomic.Int64
 	banned   atomic.Pointer[[]byte]
 	latency  atomic.Int64 // of a round trip, in nanoseconds
 
@@ -54,6 +55,9 @@ func (p *Proxy) Ban(prefix []byte) { p.banned.Store(&prefix) }
 
 // Requests returns how many round trips clients have begun.
 func (p *Proxy) Requests() int64 { return p.requests.Load() }
+
+// Bytes returns how much has been sent, in both directions.
+func (p *Proxy) Bytes() int64 { return p.bytes.Load() }
 
 // Close ends every connection, and waits for the proxy's goroutines.
 func (p *Proxy) Close() {
