@@ -156,23 +156,19 @@ func TestBackgroundRunReadsOnceInTheForeground(t *testing.T) {
 }
 
 func TestKeyboardWorksAsWithoutSqllock(t *testing.T) {
-	needsProc(t)
 	t.Parallel()
 	sh := openShell(t, targets.SQLite.Fresh(t))
 	// A reader that ignores TTIN fails unless it is in the foreground.
 	sh.enter(`sqllock run n -- sh -c 'trap "" TTIN; trap "n=\$((n+1)); echo int=\$n" INT; trap "echo total=\$n; exit" USR1; echo "pid"=$$; while :; do read -r line && echo "got"=$line; done'`)
-	pid := sh.await("pid=")
+	sh.await("pid=")
 	sh.enter("first")
 	check.Equal(t, "the line", sh.await("got="), "first")
 	sh.enter("\x1a") // Ctrl-Z
 	sh.await("Stopped")
 	sh.enter(`echo "run"=$(jobs -p); fg`)
 	holder := number(t, sh.await("run="))
-	check.Eventually(t, "the command to go on", func() bool {
-		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
-		return !strings.Contains(string(stat), ") T ")
-	})
-	sh.await("sqllock run")
+	sh.enter("second")
+	sh.await("got=second")
 	sh.enter("\x03")
 	sh.await("int=")
 	check.OK(t, syscall.Kill(holder, syscall.SIGUSR1)) // it follows any INT that sqllock passes on

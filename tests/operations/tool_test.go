@@ -43,7 +43,7 @@ func TestList(t *testing.T) {
 		for _, line := range lines[1:] {
 			check.Equal(t, "the column of the holder", strings.Index(line, "web-1"), strings.Index(lines[0], "HOLDER"))
 		}
-		check.Contains(t, on(t, s, 0, "list", "%", "--json"), "[]\n")
+		check.Equal(t, "no match", on(t, s, 0, "list", "%", "--json"), "[]\n")
 		for _, subcommand := range []string{"list", "show", "revoke", "history"} {
 			check.Contains(t, on(t, s, 0, subcommand, "order:*"), `write: sqllock list "order:"`)
 		}

@@ -62,9 +62,13 @@ func oneName(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// noPatterns explains why a pattern has found nothing.
+// noPatterns tells a person why a pattern has found nothing.
 func noPatterns(cmd *cobra.Command, typed string) {
-	if at := strings.IndexAny(typed, "*?%"); at >= 0 {
+	at := strings.IndexByte(typed, '*')
+	if at < 0 && strings.HasSuffix(typed, "%") {
+		at = len(typed) - 1
+	}
+	if at >= 0 && !cmd.Flags().Changed("json") {
 		spelling := "sqllock list"
 		if at > 0 {
 			spelling += " " + strconv.Quote(typed[:at])
