@@ -72,8 +72,8 @@ type Reader interface {
 	Renewed(ctx context.Context, conn *sql.Conn, heartbeat int64) ([]Ref, error)
 	// Neighbours returns the nearest names with a row up to low and above high.
 	Neighbours(ctx context.Context, conn *sql.Conn, low, high string) (below, above string, err error)
-	// LastTick returns the zero time for a name that has none, and the server's clock.
-	LastTick(ctx context.Context, conn *sql.Conn, name string) (tick, now time.Time, err error)
+	// LastTick reads the record of Once.
+	LastTick(ctx context.Context, conn *sql.Conn, name string) (Tick, error)
 	// FirstTick returns the first name that has a tick, or "".
 	FirstTick(ctx context.Context, conn *sql.Conn) (name string, err error)
 	// Endings returns the latest endings, of one name or of "" for all, newest first.
@@ -88,4 +88,11 @@ type Ending struct {
 	Token          int64
 	Since, EndedAt time.Time
 	Reason         Outcome // Expired, Revoked or Forced
+}
+
+// Tick is the record of Once for a name, from one snapshot.
+type Tick struct {
+	Last  time.Time // zero if there is none
+	Now   time.Time // the server's clock
+	First int64     // the position of the name's first request, or zero
 }

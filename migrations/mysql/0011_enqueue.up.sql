@@ -38,6 +38,9 @@ BEGIN
         RESIGNAL;
     END;
 
+    IF NOT @@autocommit THEN -- the plain reads of this session would go stale
+        SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'the connection has autocommit=0; give sqllock a pool with autocommit=1';
+    END IF;
     SET SESSION innodb_lock_wait_timeout = 1; -- for a gap that another transaction has locked
     IF v_count = 1 THEN -- JSON_TABLE and a cursor would double the cost of a lone request
         SET v_name = JSON_UNQUOTE(JSON_EXTRACT(p_requests, '$[0].name')), v_mutex = CONCAT('sqllock:', SHA2(CONCAT(CAST(DATABASE() AS BINARY), '/', CAST(v_name AS BINARY)), 224)),

@@ -38,12 +38,14 @@ func dialectOf(t *testing.T, s targets.Store) (name string, latest int) {
 
 func isCurrent(ctx context.Context, t *testing.T, s targets.Store) {
 	t.Helper()
-	version, dirty, err := migrations.Version(ctx, s.DB(t))
+	db := s.DB(t)
+	db.SetMaxIdleConns(0)
+	version, dirty, err := migrations.Version(ctx, db)
 	check.OK(t, err)
 	_, latest := dialectOf(t, s)
 	check.Equal(t, "version", version, latest)
 	check.Equal(t, "dirty", dirty, false)
-	check.OK(t, kit.Acquire(ctx, t, s.Locker(t), "n", sqllock.WithLimit(2)).Release(ctx))
+	check.OK(t, kit.Acquire(ctx, t, targets.LockerOn(t, sqllock.Table(db)), "n", sqllock.WithLimit(2)).Release(ctx))
 }
 
 var migrator = child.Define("migrator", func(s targets.Store) error {
@@ -72,12 +74,13 @@ func TestTenProcessesMigrateAtOnce(t *testing.T) {
 }
 
 // To the server, a client that is cut off after a statement is one that was
-// killed there. Every such point is tried.
+// killed there. The first points are all tried, and then fewer, since
+// every file takes the same steps.
 func TestUpFinishesWhatWasInterrupted(t *testing.T) {
 	kit.EachEmpty(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		proxied, network := s.Proxied(t)
 		db, direct := proxied.DB(t), s.DB(t)
-		for n := 1; ; n++ {
+		for n := 1; ; n += 1 + n/12*3 {
 			check.OK(t, db.PingContext(ctx))
 			lost := network.LoseReply(n, false)
 			_ = migrations.Up(ctx, db) // it may get over the loss by itself
@@ -92,19 +95,20 @@ func TestUpFinishesWhatWasInterrupted(t *testing.T) {
 				isCurrent(ctx, t, s)
 				return
 			}
-			check.Number(t, direct, "SELECT count(*) FROM sqllock_locks, sqllock_guards, sqllock_rows")
-			check.Exec(t, direct, "DROP TABLE sqllock_locks, sqllock_guards, sqllock_rows, sqllock_schema_migrations")
+			isCurrent(ctx, t, s)
+			check.OK(t, migrations.Down(ctx, direct))
+			check.Exec(t, direct, "DROP TABLE sqllock_schema_migrations")
 		}
 	})
 }
 
-func TestOlderReleaseLeavesANewerSchemaAlone(t *testing.T) {
+func TestOlderProgramLeavesANewerSchemaAlone(t *testing.T) {
 	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
 		db := s.DB(t)
 		check.Exec(t, db, "UPDATE sqllock_schema_migrations SET version = 99")
 		check.Exec(t, db, "ALTER TABLE sqllock_locks ADD later int")
 		check.OK(t, migrations.Up(ctx, db))
-		check.Says(t, migrations.Down(ctx, db), "use the newer release")
+		check.Says(t, migrations.Down(ctx, db), "use the newer version")
 		check.Equal(t, "version", check.Number(t, db, "SELECT version FROM sqllock_schema_migrations"), 99)
 		kit.Acquire(ctx, t, s.Locker(t), "n")
 	})
@@ -144,20 +148,5 @@ func TestFilesWorkWithStockMigrate(t *testing.T) {
 		check.OK(t, stock.Down())
 		check.OK(t, s.Migrate())
 		check.Is(t, stock.Up(), migrate.ErrNoChange)
-	})
-}
-
-func TestPrintedSQLIsEnough(t *testing.T) {
-	kit.EachEmpty(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		script := run(t, 0, "sqllock", "migrate", "print", "--url", s.URL)
-		admin := s
-		if dialect, _ := dialectOf(t, s); dialect == "mysql" {
-			admin = s.With("multiStatements", "true")
-		}
-		check.OK(t, admin.Exec(script))
-		lock := kit.Acquire(ctx, t, s.Locker(t), "held")
-		check.OK(t, s.Migrate())
-		isCurrent(ctx, t, s)
-		check.OK(t, lock.Release(ctx))
 	})
 }

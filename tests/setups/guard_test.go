@@ -6,6 +6,8 @@ import (
 	"errors"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
@@ -75,8 +77,28 @@ func TestGuardUnderSnapshotIsolation(t *testing.T) {
 		again, late := snapshot(), snapshot()
 		check.OK(t, lock.Guard(ctx, again))
 		check.OK(t, again.Commit())
-		check.Exec(t, db, "UPDATE sqllock_locks SET expires_at = acquired_at")
+		check.Exec(t, db, "UPDATE sqllock_locks SET expires_at = since, heartbeat = NULL")
 		kit.Free(ctx, t, s.Locker(t), "n")
 		check.Is(t, lock.Guard(ctx, late), sqllock.ErrLost)
+	})
+}
+
+// Under these two settings the server fails a statement that meets a row written since its snapshot.
+func TestReaderKeepsItsLockUnderSnapshotIsolation(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.MariaDB}, func(t *testing.T, ctx context.Context, plain targets.Store) {
+		s := with(plain, "innodb_snapshot_isolation=ON", "tx_isolation='SERIALIZABLE'")
+		reader := kit.Free(ctx, t, s.Locker(t, sqllock.WithLease(2*kit.Short)), "n", sqllock.Shared())
+		kit.Free(ctx, t, plain.Locker(t, sqllock.WithLease(3*kit.Short), sqllock.WithoutRenewal()), "clock")
+		over := kit.Pending(ctx, t, plain.Locker(t), "clock")
+		others := []*sqllock.Locker{s.Locker(t), s.Locker(t)}
+		for len(over) == 0 {
+			var group errgroup.Group
+			for _, l := range others {
+				group.Go(func() error { return l.Do(ctx, "n", nothing, sqllock.Shared()) })
+			}
+			check.OK(t, group.Wait())
+		}
+		check.OK(t, reader.InTx(ctx, s.DB(t), nil, func(context.Context, *sql.Tx) error { return nil }))
+		check.OK(t, reader.Release(ctx))
 	})
 }

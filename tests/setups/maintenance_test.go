@@ -72,7 +72,7 @@ func TestMySQLInMaintenance(t *testing.T) {
 	check.OK(t, err)
 	check.OK(t, s.Migrate())
 	t.Run("offline_mode", func(t *testing.T) {
-		app := newUser(t, s, toReap, allTables...)
+		app := newUser(t, s, toLock)
 		check.OK(t, s.Exec("SET GLOBAL offline_mode = ON"))
 		outlasts(check.Context(t), t, app, func() { check.OK(t, s.Exec("SET GLOBAL offline_mode = OFF")) })
 	})

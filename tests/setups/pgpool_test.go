@@ -99,7 +99,7 @@ func TestPgpoolWithADelayedStandby(t *testing.T) {
 		t.Run(target.Name+"/ticks", func(t *testing.T) {
 			ctx, s := check.Context(t), migrated[i].Via(front.Addr)
 			check.Equal(t, "runs for 20 ticks", runTicks(ctx, t, []*sqllock.Locker{s.Locker(t), s.Locker(t), s.Locker(t)}, 20), 20)
-			check.Equal(t, "rows that a plain read sees", check.Number(t, s.DB(t), "SELECT count(*) FROM sqllock_locks"), 0)
+			check.Equal(t, "rows that a plain read sees", check.Number(t, s.DB(t), "SELECT count(*) FROM sqllock_ticks"), 0)
 			doctorAgrees(ctx, t, s)
 		})
 		t.Run(target.Name+"/sessions", func(t *testing.T) {
@@ -108,7 +108,7 @@ func TestPgpoolWithADelayedStandby(t *testing.T) {
 			for strategy, d := range map[string]driver.Driver{
 				"table": sqllock.Table(s.DB(t)), "row": sqllock.Rows(s.DB(t)), "advisory": sqllock.Advisory(s.DB(t), sqllock.BehindSessionPooler()),
 			} {
-				held[strategy] = kit.Free(ctx, t, targets.LockerOn(t, d, sqllock.WithLease(2*kit.Short)), "kept")
+				held[strategy] = kit.Free(ctx, t, targets.LockerOn(t, d, sqllock.WithLease(2*kit.Short)), "kept "+strategy)
 			}
 			// Only renewals that reach the primary can outlast this lease.
 			direct := migrated[i]
@@ -117,7 +117,7 @@ func TestPgpoolWithADelayedStandby(t *testing.T) {
 			for direct.Strategy = range held {
 				t.Run(direct.Strategy, func(t *testing.T) {
 					check.OK(t, held[direct.Strategy].Err())
-					kit.Busy(ctx, t, direct.Locker(t), "kept")
+					kit.Busy(ctx, t, direct.Locker(t), "kept "+direct.Strategy)
 					check.OK(t, held[direct.Strategy].Release(ctx))
 				})
 			}
@@ -127,7 +127,7 @@ func TestPgpoolWithADelayedStandby(t *testing.T) {
 				advisory: []sqllock.AdvisoryOption{sqllock.BehindSessionPooler()}}
 			w.migrate()
 			w.table()
-			w.sessions(false)
+			w.sessions()
 			w.reap()
 		})
 	}

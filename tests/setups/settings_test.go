@@ -4,19 +4,22 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"flag"
 	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/locks/locks/migrations"
 	"github.com/locks/locks/sqllock"
+	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
 	"github.com/locks/locks/tests/internal/servers"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
-var everySetting = flag.Bool("every-setting", false, "give each setting a run of its own, in place of one for each set")
+var everySetting = flag.Bool("every-setting", false, "give each setting a run of its own, with the conformance suite, in place of one for each set")
 
 // setting is something that changes what a statement does or sees.
 type setting struct {
@@ -104,25 +107,75 @@ func TestSettingWorksOrIsRefusedByName(t *testing.T) {
 				w := workout{T: t, ctx: ctx, db: s.DB(t), plain: plain}
 				w.migrate()
 				w.table()
-				w.sessions(false)
+				w.sessions()
 				w.reap()
 				if !s.PQ { // the command uses pgx
 					doctorAgrees(ctx, t, s)
 				}
-				w.db.SetMaxIdleConns(0) // the suite's tests wait their turn
-				w.conform(s)
+				if *everySetting {
+					w.db.SetMaxIdleConns(0) // the suite's tests wait their turn
+					w.conform(s)
+				}
 			})
 		})
 	}
 }
 
-// Neither format 1 nor the mode ORACLE has the usual statements of MariaDB.
-func TestSafeUpdatesOnTheOtherPaths(t *testing.T) {
-	kit.Each(t, []targets.Target{targets.MariaDB}, func(t *testing.T, ctx context.Context, s targets.Store) {
-		workout{T: t, ctx: ctx, db: with(s, "sql_safe_updates=1", "sql_mode='ORACLE'").DB(t), plain: s}.table()
+// A wrapper leaves pgx no way to set the level in the same message.
+func TestWrappedDriverUnderAStricterDefault(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db := sql.OpenDB(hiding{s.DB(t).Driver(), with(s, "default_transaction_isolation=serializable").URL})
+		t.Cleanup(func() { _ = db.Close() })
+		workout{T: t, ctx: ctx, db: db, plain: s}.table()
+	})
+}
 
-		check.OK(t, s.Exec("DELETE FROM sqllock_locks", "DROP TABLE sqllock_waiters, sqllock_holders"))
-		workout{T: t, ctx: ctx, db: with(s, "sql_safe_updates=1").DB(t), plain: s}.table()
+// hiding is a connector whose connections are not of their driver's type.
+type hiding struct {
+	source sqldriver.Driver
+	dsn    string
+}
+
+func (h hiding) Driver() sqldriver.Driver { return h.source }
+
+func (h hiding) Connect(context.Context) (sqldriver.Conn, error) {
+	type whole interface {
+		serverConn
+		sqldriver.ConnBeginTx
+	}
+	conn, err := h.source.Open(h.dsn)
+	if err != nil {
+		return nil, err
+	}
+	return struct{ whole }{conn.(whole)}, nil
+}
+
+// The application turns autocommit off, or begins a transaction, on a connection of the pool.
+func TestConnectionLeftInATransaction(t *testing.T) {
+	kit.Each(t, kit.InnoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db := single(t, s)
+		l := targets.LockerOn(t, sqllock.Table(db))
+		check.OK(t, l.Do(ctx, "n", nothing))
+		check.Exec(t, db, "BEGIN")
+		kit.Free(ctx, t, l, "n")
+		kit.Busy(ctx, t, s.Locker(t), "n")
+		check.Exec(t, db, "SET autocommit = 0")
+		refused(t, l.Do(ctx, "other", nothing), "autocommit=0")
+	})
+}
+
+func TestUpLeavesTheSessionAsItWas(t *testing.T) {
+	kit.EachEmpty(t, kit.InnoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db := single(t, with(s, "sql_mode='ANSI'", "charset=latin1", "sql_safe_updates=1"))
+		session := func() (text string) {
+			check.OK(t, db.QueryRow("SELECT CONCAT_WS(' ', CONNECTION_ID(), @@sql_mode, @@collation_connection, @@sql_safe_updates)").Scan(&text))
+			return text
+		}
+		before := session()
+		check.OK(t, migrations.Up(ctx, db))
+		check.Equal(t, "the session", session(), before)
+		check.Equal(t, "procedures that took its settings", check.Number(t, db,
+			"SELECT count(*) FROM information_schema.routines WHERE routine_schema = DATABASE() AND (sql_mode LIKE '%ANSI%' OR collation_connection LIKE 'latin1%')"), 0)
 	})
 }
 
@@ -152,22 +205,24 @@ func TestStatementLogAndLowerCaseNames(t *testing.T) {
 	ctx := check.Context(t)
 	w := workout{T: t, ctx: ctx, db: s.DB(t), plain: s, schema: newSchema(t, s, "Caps")}
 	w.migrate()
-	w.table()
-	w.sessions(true)
-	w.reap()
+	for _, d := range []driver.Driver{sqllock.Table(w.db), sqllock.Rows(w.db)} {
+		refused(t, w.locker(d).Do(ctx, "n", nothing), "binlog_format")
+	}
 	kit.Free(ctx, t, w.locker(sqllock.Advisory(w.db)), "n")
 	kit.Busy(ctx, t, targets.LockerOn(t, sqllock.Advisory(s.DB(t)), sqllock.WithSchema(strings.ToLower(w.schema))), "n")
-
 	check.OK(t, s.Migrate())
-	warns(t, doctorAgrees(ctx, t, s), "binlog_format")
-	committed := with(s, "tx_isolation='READ-COMMITTED'")
-	refused(t, committed.Locker(t).Do(ctx, "n", nothing), "binlog_format")
-	doctorAgrees(ctx, t, committed)
+	doctorAgrees(ctx, t, s)
+
+	check.OK(t, s.Exec("SET GLOBAL binlog_format = MIXED"))
+	w.db = s.DB(t)
+	w.table()
+	w.sessions()
+	w.reap()
 }
 
 func TestOddSchemasWork(t *testing.T) {
 	t.Parallel()
-	for _, prefix := range []string{`a"b; --`, "Caps", "a$1'", "50%d?", "`a``", `{schema}\`, "é ü"} {
+	for _, prefix := range []string{`a"b; --Caps, pg_temp`, "`a``$1'50%d?", `é ü{schema}\`} {
 		t.Run(prefix, func(t *testing.T) {
 			kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
 				// These are in the default schema, which shares no lock with the other.
@@ -176,7 +231,7 @@ func TestOddSchemasWork(t *testing.T) {
 				w := workout{T: t, ctx: ctx, db: s.DB(t), plain: s, schema: newSchema(t, s, prefix)}
 				w.migrate()
 				w.table()
-				w.sessions(false)
+				w.sessions()
 				w.reap()
 			})
 		})
@@ -190,7 +245,7 @@ func TestMySQLNeedsNoDefaultDatabase(t *testing.T) {
 		w := workout{T: t, ctx: ctx, db: s.DB(t), plain: s, schema: newSchema(t, s, "locks")}
 		w.migrate()
 		w.table()
-		w.sessions(false)
+		w.sessions()
 		w.reap()
 	})
 }

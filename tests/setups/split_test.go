@@ -98,11 +98,10 @@ func TestMySQLProxyThatFindsEveryRead(t *testing.T) {
 		ran, err := s.Locker(t).Once(ctx, "job", tick, nothing)
 		check.OK(t, err)
 		check.Equal(t, "the first ran", ran, true)
-		check.OK(t, behind.Do(ctx, "job", nothing)) // so that it expects the name to have a row
+		check.OK(t, behind.Do(ctx, "job", nothing))
 		ran, err = behind.Once(ctx, "job", tick, nothing)
 		check.Equal(t, "the second ran", ran, false)
-		retryable(t, err)
-		check.Says(t, err, "replica")
+		check.OK(t, err) // on a new connection, whose replica has caught up
 	})
 }
 

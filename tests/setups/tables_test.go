@@ -1,14 +1,14 @@
 package setups_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
-	"github.com/locks/locks/dialect"
-	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/migrations"
 	"github.com/locks/locks/reaper"
 	"github.com/locks/locks/sqllock"
@@ -31,33 +31,38 @@ func damages() []damage {
 	}
 	const (
 		alter   = "ALTER TABLE sqllock_locks "
-		dropKey = alter + "DROP CONSTRAINT sqllock_locks_pkey"
+		dropKey = alter + "DROP CONSTRAINT sqllock_locks_key"
 		aside   = alter + "RENAME TO old_locks"
-		rest    = "holder TEXT, owner TEXT, token INT, acquired_at INT, expires_at INT, version INT, last_tick INT, state TEXT)"
+		key     = "PRIMARY KEY (name, position)"
+		rest    = "position INT, id TEXT, owner TEXT, mode INT, token INT, state TEXT, ended TEXT, since INT, expires_at INT, heartbeat INT, lease INT, under TEXT"
 	)
 	return []damage{
-		one("no key", "ADD PRIMARY KEY (name)", postgres, dropKey),
-		one("no key", "ADD PRIMARY KEY (name)", kit.InnoDB, alter+"DROP PRIMARY KEY"),
-		one("no key", "CREATE UNIQUE INDEX", lite, aside, "CREATE TABLE sqllock_locks (name TEXT, "+rest),
-		one("wider key", "PRIMARY KEY (name)", pg, dropKey, alter+"ADD PRIMARY KEY (name, token)"),
-		one("deferrable key", "deferrable", pg, dropKey, alter+"ADD PRIMARY KEY (name) DEFERRABLE"),
-		one("partial key", "PRIMARY KEY (name)", pg, dropKey, "CREATE UNIQUE INDEX ON sqllock_locks (name) WHERE token < 0"),
-		one("key on a prefix", "PRIMARY KEY (name)", kit.InnoDB, alter+"DROP PRIMARY KEY, ADD PRIMARY KEY (name(10))"),
-		one("key without case", "COLLATE BINARY", lite, aside, "CREATE TABLE sqllock_locks (name TEXT COLLATE NOCASE PRIMARY KEY, "+rest),
-		one("guards without key", "PRIMARY KEY (name, place)", kit.InnoDB, "ALTER TABLE sqllock_guards DROP PRIMARY KEY"),
-		one("holders without key", "PRIMARY KEY (name, seat)", pg, "ALTER TABLE sqllock_holders DROP CONSTRAINT sqllock_holders_pkey"),
-		one("unique version", `"stray"`, kit.Engines, "CREATE UNIQUE INDEX stray ON sqllock_locks (version)"),
-		one("missing column", "no column last_tick", kit.Engines, alter+"DROP COLUMN last_tick"),
+		one("no key", "ADD "+key, postgres, dropKey),
+		one("no key", "ADD "+key, kit.InnoDB, alter+"DROP PRIMARY KEY"),
+		one("no key", "CREATE UNIQUE INDEX", lite, aside, "CREATE TABLE sqllock_locks (name TEXT, "+rest+")"),
+		one("wider key", key, pg, dropKey, alter+"ADD PRIMARY KEY (name, position, token)"),
+		one("deferrable key", "deferrable", pg, dropKey, alter+"ADD "+key+" DEFERRABLE"),
+		one("partial key", key, pg, dropKey, "CREATE UNIQUE INDEX ON sqllock_locks (name, position) WHERE token < 0"),
+		one("key on a prefix", key, kit.InnoDB, alter+"DROP PRIMARY KEY, ADD PRIMARY KEY (name(10), position)"),
+		one("key without case", "COLLATE BINARY", lite, aside, "CREATE TABLE sqllock_locks (name TEXT COLLATE NOCASE, "+rest+", "+key+")"),
+		one("sessions without key", "PRIMARY KEY (position, session)", kit.InnoDB, "ALTER TABLE sqllock_sessions DROP PRIMARY KEY"),
+		one("heartbeats without key", "PRIMARY KEY (id)", pg, "ALTER TABLE sqllock_heartbeats DROP CONSTRAINT sqllock_heartbeats_pkey"),
+		one("no index for guards", "ADD UNIQUE KEY guard", kit.InnoDB, alter+"ADD KEY other (position), DROP KEY guard"),
+		one("another index for guards", "ADD UNIQUE KEY guard", kit.InnoDB, alter+"DROP KEY guard, ADD UNIQUE KEY guard (position, version, id, expires_at)"),
+		one("no counter", "AUTO_INCREMENT", kit.InnoDB, alter+"MODIFY position BIGINT NOT NULL"),
+		one("cached counter", "CACHE 1", pg, "ALTER SEQUENCE sqllock_tokens CACHE 20"),
+		one("unique mode", `"stray"`, kit.Engines, "CREATE UNIQUE INDEX stray ON sqllock_locks (mode)"),
+		one("missing column", "no column under", kit.Engines, alter+"DROP COLUMN under"),
 		one("local time", "timestamptz", pg, alter+"ALTER expires_at TYPE timestamp"),
-		one("whole seconds", "DATETIME(6)", kit.InnoDB, alter+"MODIFY expires_at DATETIME NOT NULL"),
+		one("whole seconds", "DATETIME(6)", kit.InnoDB, "ALTER TABLE sqllock_heartbeats MODIFY beat_at DATETIME NOT NULL"),
 		one("expiry set by the server", "on update", kit.InnoDB, alter+"MODIFY expires_at DATETIME(6) NOT NULL ON UPDATE CURRENT_TIMESTAMP(6)"),
 		one("collated name", "VARBINARY(512)", kit.InnoDB, alter+"MODIFY name VARCHAR(512) NOT NULL"),
-		one("short holder", "VARBINARY(64)", kit.InnoDB, "ALTER TABLE sqllock_guards MODIFY holder VARBINARY(8) NOT NULL"),
+		one("short id", "VARBINARY(64)", kit.InnoDB, alter+"MODIFY id VARBINARY(8) NOT NULL"),
 		one("small token", "bigint", pg, alter+"ALTER token TYPE int"),
-		one("MyISAM", "ENGINE = InnoDB", kit.InnoDB, "ALTER TABLE sqllock_guards ENGINE = MyISAM"),
-		one("unlogged", "SET LOGGED", pg, alter+"SET UNLOGGED"),
+		one("MyISAM", "ENGINE = InnoDB", kit.InnoDB, "ALTER TABLE sqllock_heartbeats ENGINE = MyISAM"),
+		one("unlogged", "SET LOGGED", pg, "ALTER TABLE sqllock_heartbeats SET UNLOGGED"),
 		one("view", "not an ordinary table", kit.Engines, aside, "CREATE VIEW sqllock_locks AS SELECT * FROM old_locks"),
-		one("partitioned", "not an ordinary table", pg, aside, "CREATE TABLE sqllock_locks (LIKE old_locks INCLUDING ALL) PARTITION BY HASH (name)"),
+		one("partitioned", "not an ordinary table", pg, aside, "CREATE TABLE sqllock_locks (LIKE old_locks INCLUDING CONSTRAINTS) PARTITION BY HASH (name)"),
 		one("inherited", "NO INHERIT", pg, "CREATE TABLE child () INHERITS (sqllock_locks)"),
 		one("rule", "the rule mute", pg, "CREATE RULE mute AS ON UPDATE TO sqllock_locks DO INSTEAD NOTHING"),
 	}
@@ -82,18 +87,21 @@ func TestUnsoundTablesAreRefused(t *testing.T) {
 	}
 }
 
+func dropKey(s targets.Store, table string) string {
+	if s.IsPostgres() {
+		return "ALTER TABLE " + table + " DROP CONSTRAINT " + table + "_pkey"
+	}
+	return "ALTER TABLE " + table + " DROP PRIMARY KEY"
+}
+
 func TestRepairInTheMessageWorksWithoutARestart(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		db := s.DB(t)
 		for table, take := range map[string]func() error{
-			"sqllock_locks": func() error { return sqllock.Do(ctx, db, "n", nothing) },
+			"sqllock_ticks": func() error { return sqllock.Do(ctx, db, "n", nothing) },
 			"sqllock_rows":  func() error { return targets.LockerOn(t, sqllock.Rows(db)).Do(ctx, "n", nothing) },
 		} {
-			key := "PRIMARY KEY"
-			if s.IsPostgres() {
-				key = "CONSTRAINT " + table + "_pkey"
-			}
-			check.Exec(t, db, "ALTER TABLE "+table+" DROP "+key)
+			check.Exec(t, db, dropKey(s, table))
 			err := take()
 			refused(t, err, table)
 			check.Exec(t, db, regexp.MustCompile(`ALTER TABLE .*\(name\)`).FindString(err.Error()))
@@ -115,70 +123,142 @@ func TestHarmlessChangesAreAccepted(t *testing.T) {
 	})
 }
 
-func TestUpGoesByTheCatalog(t *testing.T) {
-	kit.Each(t, kit.Engines, func(t *testing.T, ctx context.Context, s targets.Store) {
-		db := s.DB(t)
-		before, _, err := migrations.Version(ctx, db)
-		check.OK(t, err)
-		check.Exec(t, db, "DROP TABLE sqllock_locks")
-		check.Is(t, sqllock.Do(ctx, db, "n", nothing), sqllock.ErrNotMigrated)
-		check.OK(t, migrations.Up(ctx, db))
-		check.OK(t, sqllock.Do(ctx, db, "n", nothing))
-		after, _, err := migrations.Version(ctx, db)
-		check.OK(t, err)
-		check.Equal(t, "the version", after, before)
-	})
-}
-
-const (
-	toLock = "SELECT, INSERT, UPDATE"
-	toReap = toLock + ", DELETE"
-)
-
-var allTables = []string{"locks", "guards", "rows", "waiters", "holders"}
-
-// newUser creates a user with privileges on some tables.
-func newUser(t *testing.T, s targets.Store, privileges string, tables ...string) targets.Store {
-	user := "u" + strings.ToLower(rand.Text()[:10])
-	create, drop := "CREATE USER "+user+" IDENTIFIED BY 'secret'", "DROP USER "+user
+// drops returns a statement for each table, routine and sequence of a store.
+func drops(t *testing.T, s targets.Store) (statements []string) {
+	query := "SELECT CONCAT('DROP TABLE ', table_name) FROM information_schema.tables WHERE table_schema = DATABASE() " +
+		"UNION SELECT CONCAT('DROP PROCEDURE ', routine_name) FROM information_schema.routines WHERE routine_schema = DATABASE()"
 	if s.IsPostgres() {
-		create, drop = "CREATE USER "+user+" PASSWORD 'secret'", "DROP OWNED BY "+user+"; "+drop
+		query = "SELECT 'DROP TABLE ' || tablename FROM pg_tables WHERE schemaname = 'public' UNION SELECT 'DROP SEQUENCE ' || sequencename FROM pg_sequences " +
+			"UNION SELECT 'DROP FUNCTION ' || proname FROM pg_proc WHERE pronamespace = 'public'::regnamespace"
+	} else if s.Target == targets.SQLite {
+		query = "SELECT 'DROP TABLE ' || name FROM sqlite_master WHERE type = 'table'"
 	}
-	check.OK(t, s.Exec(create))
-	t.Cleanup(func() { check.OK(t, s.Exec(drop)) })
-	for _, table := range tables {
-		check.OK(t, s.Exec("GRANT "+privileges+" ON sqllock_"+table+" TO "+user))
+	rows, err := s.DB(t).Query(query)
+	check.OK(t, err)
+	defer func() { _ = rows.Close() }()
+	for rows.Next() {
+		var statement string
+		check.OK(t, rows.Scan(&statement))
+		if !strings.HasSuffix(statement, "sqllock_schema_migrations") {
+			statements = append(statements, statement)
+		}
 	}
-	return s.As(user, "secret")
+	check.OK(t, rows.Err())
+	return statements
 }
 
-func TestGrantsThatLackTheQueuesTablesAreEnough(t *testing.T) {
-	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		app := newUser(t, s, toLock, "locks", "guards", "schema_migrations")
-		check.OK(t, app.Migrate())
-		kit.Free(ctx, t, app.Locker(t), "n", sqllock.WithLimit(1))
-		kit.Busy(ctx, t, s.Locker(t), "n", sqllock.WithLimit(1))
-		warns(t, doctorAgrees(ctx, t, app), "sqllock_waiters")
+// Whatever the migrations make, the catalog misses and Up makes again.
+func TestUpGoesByTheCatalog(t *testing.T) {
+	kit.Slow(t)
+	kit.Each(t, kit.Engines, func(t *testing.T, _ context.Context, s targets.Store) {
+		all := drops(t, s)
+		check.Equal(t, "there is something to drop", len(all) > 4, true)
+		for _, drop := range all {
+			t.Run(drop, func(t *testing.T) {
+				ctx, db := check.Context(t), s.DB(t)
+				check.Exec(t, db, drop)
+				check.Is(t, sqllock.Do(ctx, db, "n", nothing), sqllock.ErrNotMigrated)
+				check.OK(t, migrations.Up(ctx, db))
+				check.OK(t, sqllock.Do(ctx, db, "n", nothing))
+			})
+		}
 	})
+}
+
+func TestRunningPoolOutlastsTheLossOfItsRoutines(t *testing.T) {
+	kit.Each(t, clients, func(t *testing.T, ctx context.Context, s targets.Store) {
+		l := s.Locker(t, kit.LongLease)
+		held := kit.Free(ctx, t, l, "held")
+		check.OK(t, s.Exec(slices.DeleteFunc(drops(t, s), func(drop string) bool { return !strings.HasSuffix(drop, "_v1") })...))
+		check.Is(t, l.Do(ctx, "n", nothing), sqllock.ErrNotMigrated)
+		check.OK(t, s.Migrate())
+		check.OK(t, l.Do(ctx, "n", nothing))
+		kit.Busy(ctx, t, s.Locker(t), "held")
+		check.OK(t, held.Release(ctx))
+	})
+}
+
+// The routines of a schema that is renamed still name the old one, where there may be other tables by now.
+func TestRoutinesOfAnotherSchemaAreNotUsed(t *testing.T) {
+	kit.EachEmpty(t, postgres, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db := s.DB(t)
+		in := func(schema string) *sqllock.Locker { return s.Locker(t, sqllock.WithSchema(schema)) }
+		for _, schema := range []string{"live", "next"} {
+			check.OK(t, migrations.InSchema(createSchema(t, s, schema)).Up(ctx, db))
+		}
+		running := in("live")
+		check.OK(t, running.Do(ctx, "n", nothing))
+		check.OK(t, s.Exec("ALTER SCHEMA live RENAME TO retired", "ALTER SCHEMA next RENAME TO live"))
+		for schema, l := range map[string]*sqllock.Locker{"live": running, "retired": in("retired")} {
+			check.Is(t, l.Do(ctx, "n", nothing), sqllock.ErrNotMigrated)
+			check.OK(t, migrations.InSchema(schema).Up(ctx, db))
+			kit.Free(ctx, t, l, "n")
+			check.Equal(t, "holders in "+schema, check.Number(t, db, "SELECT count(*) FROM "+schema+".sqllock_locks"), 1)
+		}
+	})
+}
+
+func TestTriggersThatAuditDoNoHarm(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		statements, action := []string{"CREATE TABLE audit (id SERIAL PRIMARY KEY, n int)"}, "INSERT INTO audit (n) VALUES (1), (2)"
+		if s.IsPostgres() {
+			statements = append(statements, "CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.audit (n) VALUES (1); RETURN NULL; END'")
+			action = "EXECUTE FUNCTION audit()"
+		}
+		for _, table := range []string{"locks", "heartbeats", "ticks", "endings", "rows"} {
+			for _, event := range []string{"INSERT", "UPDATE", "DELETE"} {
+				statements = append(statements, "CREATE TRIGGER "+table+event+" AFTER "+event+" ON sqllock_"+table+" FOR EACH ROW "+action)
+			}
+		}
+		check.OK(t, s.Exec(statements...))
+		w := workout{T: t, ctx: ctx, db: s.DB(t), plain: s}
+		w.table()
+		w.sessions()
+		w.reap()
+		kit.Free(ctx, t, s.Locker(t), "one", sqllock.WithLimit(1))
+		kit.Busy(ctx, t, s.Locker(t), "one", sqllock.WithLimit(1))
+		check.Equal(t, "holders", check.Number(t, w.db, "SELECT count(*) FROM sqllock_locks WHERE name = 'one'"), 1)
+		check.Equal(t, "the triggers ran", check.Number(t, w.db, "SELECT count(*) FROM audit") > 0, true)
+	})
+}
+
+const toLock = "SELECT, INSERT, UPDATE, DELETE"
+
+// newUser creates a user with privileges on each table and, if it may lock, on each procedure and the sequence.
+func newUser(t *testing.T, s targets.Store, privileges string) targets.Store {
+	user := "u" + strings.ToLower(rand.Text()[:10])
+	statements, drop := []string{"CREATE USER " + user + " IDENTIFIED BY 'secret'"}, "DROP USER "+user
+	if s.IsPostgres() {
+		statements[0], drop = "CREATE USER "+user+" PASSWORD 'secret'", "DROP OWNED BY "+user+"; "+drop
+	}
+	t.Cleanup(func() { check.OK(t, s.Exec(drop)) })
+	for _, statement := range append(drops(t, s), "DROP TABLE sqllock_schema_migrations") {
+		object := strings.TrimPrefix(statement, "DROP ")
+		switch kind, _, _ := strings.Cut(object, " "); {
+		case kind == "TABLE":
+			statements = append(statements, "GRANT "+privileges+" ON "+object+" TO "+user)
+		case privileges == toLock:
+			statements = append(statements, "GRANT "+cmp.Or(map[string]string{"SEQUENCE": "UPDATE"}[kind], "EXECUTE")+" ON "+object+" TO "+user)
+		}
+	}
+	check.OK(t, s.Exec(statements...))
+	return s.As(user, "secret")
 }
 
 func TestChecksNeedOnlyTheGrantsForLocking(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		app := newUser(t, s, toLock, allTables...)
+		app := newUser(t, s, toLock)
 		kit.Free(ctx, t, app.Locker(t), "n", sqllock.Shared())
-		check.Equal(t, "readers with a row of their own", check.Number(t, s.DB(t), "SELECT count(*) FROM sqllock_holders"), 1)
-		drop := "PRIMARY KEY"
-		if s.IsPostgres() {
-			drop = "CONSTRAINT sqllock_locks_pkey"
-		}
-		check.OK(t, s.Exec("ALTER TABLE sqllock_locks DROP "+drop))
+		check.OK(t, s.Exec(dropKey(s, "sqllock_heartbeats")))
 		refused(t, app.Locker(t).Do(ctx, "other", nothing), "no primary key")
 	})
 }
 
 func TestUserWhoOnlyReadsSeesEveryHolder(t *testing.T) {
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l, monitor := s.Locker(t), newUser(t, s, "SELECT", allTables...).Locker(t)
+		user := newUser(t, s, "SELECT")
+		check.OK(t, user.Migrate())
+		l, monitor := s.Locker(t), user.Locker(t)
 		kit.Free(ctx, t, l, "n", sqllock.Shared())
 		kit.Free(ctx, t, l, "n", sqllock.Shared())
 		kit.Pending(ctx, t, s.Locker(t), "n")
@@ -188,44 +268,24 @@ func TestUserWhoOnlyReadsSeesEveryHolder(t *testing.T) {
 		if len(infos) != 2 || len(infos[0].Waiters) != 1 {
 			t.Errorf("got %+v, want two readers and a waiter", infos)
 		}
-		check.Says(t, monitor.Do(ctx, "other", nothing), "grant SELECT, INSERT and UPDATE")
+		check.Says(t, monitor.Do(ctx, "other", nothing), "; grant ")
 	})
 }
 
 func TestRowSecurityThatBindsTheUserIsRefused(t *testing.T) {
 	kit.Each(t, postgres, func(t *testing.T, ctx context.Context, s targets.Store) {
 		check.OK(t, s.Exec("ALTER TABLE sqllock_locks ENABLE ROW LEVEL SECURITY"))
-		refused(t, newUser(t, s, toLock, "locks", "guards").Locker(t).Do(ctx, "n", nothing), "DISABLE ROW LEVEL SECURITY")
+		refused(t, newUser(t, s, toLock).Locker(t).Do(ctx, "n", nothing), "DISABLE ROW LEVEL SECURITY")
 	})
 }
 
-func TestFormat2IsNoticedLater(t *testing.T) {
-	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		check.OK(t, s.Exec("DROP TABLE sqllock_waiters"))
-		db := s.DB(t)
-		conn, err := db.Conn(ctx)
-		check.OK(t, err)
-		defer func() { _ = conn.Close() }()
-		d, err := dialect.Open(ctx, db, conn, "")
-		check.OK(t, err)
-		seen := d.(store.Catalog)
-		check.Equal(t, "format 2 without its table", seen.Format2(), false)
-		check.OK(t, s.Migrate())
-		check.OK(t, seen.Recheck(ctx, conn))
-		check.Equal(t, "format 2 after the migration", seen.Format2(), true)
-	})
-}
-
-// Which columns of the catalog an ordinary role may read depends on the release, so tests/versions runs this too.
+// Which columns of the catalog an ordinary role may read depends on the server's version, so tests/versions runs this too.
 func TestOrdinaryRoleCanReadTheCatalog(t *testing.T) {
 	kit.Each(t, postgres, func(t *testing.T, ctx context.Context, s targets.Store) {
-		role := newSchema(t, s, "plain")
-		check.OK(t, s.Exec("CREATE ROLE "+role+" LOGIN PASSWORD 'secret'", "GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA public TO "+role))
-		t.Cleanup(func() { check.OK(t, s.Exec("DROP OWNED BY "+role, "DROP ROLE "+role)) })
-		plain := s.As(role, "secret")
+		plain := newUser(t, s, toLock)
 		check.OK(t, plain.Migrate())
 		kit.Free(ctx, t, plain.Locker(t), "n")
-		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(plain.DB(t))), "n")
+		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(plain.DB(t))), "row")
 		doctorAgrees(ctx, t, plain)
 	})
 }

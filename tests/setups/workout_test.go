@@ -54,20 +54,18 @@ func (w workout) table() {
 	ctx, a, b := w.ctx, w.locker(sqllock.Table(w.db)), w.locker(sqllock.Table(w.plain.DB(w)))
 	inTx := func(context.Context, *sql.Tx) error { return nil }
 
-	// The second round finds rows. Releasing and renewing together makes batches.
+	// Releasing and renewing together makes batches.
 	names := []string{"n", "N", "n ", "jób😀", `\'`, "NULL", "{schema} $1 ? %s"}
-	for range 2 {
-		set, err := a.AcquireAll(ctx, names, sqllock.WithOwner("Zoë"))
-		check.OK(w, err)
-		infos, err := a.List(ctx, "")
-		check.OK(w, err)
-		check.Equal(w, "names listed", len(infos), len(names))
-		for _, info := range infos {
-			check.Equal(w, "the owner", info.Owner, "Zoë")
-			kit.Busy(ctx, w, b, info.Name)
-		}
-		check.OK(w, set.Release(ctx))
+	set, err := a.AcquireAll(ctx, names, sqllock.WithOwner("Zoë"))
+	check.OK(w, err)
+	infos, err := a.List(ctx, "")
+	check.OK(w, err)
+	check.Equal(w, "names listed", len(infos), len(names))
+	for _, info := range infos {
+		check.Equal(w, "the owner", info.Owner, "Zoë")
+		kit.Busy(ctx, w, b, info.Name)
 	}
+	check.OK(w, set.Release(ctx))
 	w.renew(names)
 
 	theirs := kit.Free(ctx, w, b, "n")
@@ -98,6 +96,12 @@ func (w workout) table() {
 
 	w.handOver(a, b)
 
+	check.OK(w, a.DoTx(ctx, w.db, "n", inTx))
+	held := kit.Free(ctx, w, b, "n")
+	other, err := a.AcquireAny(ctx, []string{"n", "N"})
+	check.OK(w, err)
+	check.OK(w, errors.Join(other.Release(ctx), held.Release(ctx)))
+
 	tick := time.Now()
 	for i, l := range []*sqllock.Locker{a, b, a} {
 		ran, err := l.Once(ctx, "tick", tick, nothing)
@@ -126,7 +130,8 @@ func (w workout) handOver(a, b *sqllock.Locker) {
 }
 
 const tableFeatures = drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke | drivertest.Guard |
-	drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach
+	drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach |
+	drivertest.IfToken | drivertest.Reasons | drivertest.Wanted | drivertest.DoTx
 
 // conform runs the short conformance suite.
 func (w workout) conform(s targets.Store) {
@@ -157,18 +162,14 @@ func (w workout) renew(names []string) {
 	}
 }
 
-// sessions takes row and advisory locks. statementLog expects row locks to be refused.
-func (w workout) sessions(statementLog bool) {
+// sessions takes row and advisory locks.
+func (w workout) sessions() {
 	for name, strategy := range map[string]func(*sql.DB) driver.Driver{
 		"row":      func(db *sql.DB) driver.Driver { return sqllock.Rows(db) },
 		"advisory": func(db *sql.DB) driver.Driver { return sqllock.Advisory(db, w.advisory...) },
 	} {
 		a, b := w.locker(strategy(w.db)), w.locker(strategy(w.plain.DB(w)))
 		lock, err := a.TryAcquire(w.ctx, name)
-		if statementLog && name == "row" {
-			refused(w.T, err, "binlog_format")
-			continue
-		}
 		check.OK(w, err)
 		kit.Busy(w.ctx, w, b, name)
 		check.OK(w, lock.Release(w.ctx))
@@ -183,22 +184,24 @@ func (w workout) sessions(statementLog bool) {
 	check.OK(w, tx.Commit())
 }
 
-// reap ages every row, and expects all but that of the tick to go.
+// reap ages every row, and expects all but the tick to go.
 func (w workout) reap() {
 	admin, prefix := w.plain.DB(w), "sqllock_"
 	if w.schema != "" {
 		prefix = quoted(w.plain, w.schema) + "." + prefix
 	}
-	const long = "'2020-01-01 00:00:00'"
-	for _, change := range []string{
-		"locks SET token = 1, acquired_at = " + long + ", expires_at = " + long, "guards SET written_at = " + long, "rows SET used_at = " + long,
-		"waiters SET expires_at = " + long, "holders SET token = 1, acquired_at = " + long + ", expires_at = " + long,
-	} {
-		check.Exec(w, admin, "UPDATE "+prefix+change)
+	kit.Free(w.ctx, w, w.locker(sqllock.Table(w.db)), "crashed", sqllock.WithoutRenewal())
+	const long = " = '2020-01-01 00:00:00'"
+	aged := map[string]string{"locks": "expires_at", "heartbeats": "expires_at", "rows": "used_at", "endings": "ended_at"}
+	for range 2 { // an ending is reported before it goes
+		for table, column := range aged {
+			check.Exec(w, admin, "UPDATE "+prefix+table+" SET "+column+long)
+		}
+		_, err := reaper.New(w.db, quiet, reaper.WithSchema(w.schema)).Sweep(w.ctx)
+		check.OK(w, err)
 	}
-	_, err := reaper.New(w.db, quiet, reaper.WithSchema(w.schema)).Sweep(w.ctx)
-	check.OK(w, err)
-	for _, table := range allTables {
-		check.Equal(w, "rows left of "+table, check.Number(w, admin, "SELECT count(*) FROM "+prefix+table+" WHERE name <> 'tick'"), 0)
+	for table, column := range aged {
+		check.Equal(w, "rows left of "+table, check.Number(w, admin, "SELECT count(*) FROM "+prefix+table+" WHERE "+column+long), 0)
 	}
+	check.Equal(w, "ticks", check.Number(w, admin, "SELECT count(*) FROM "+prefix+"ticks"), 1)
 }

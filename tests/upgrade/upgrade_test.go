@@ -33,6 +33,15 @@ const (
 
 var lastTick = time.Date(2026, 1, 2, 3, 4, 5, 6000, time.UTC)
 
+// ticksOn checks that lastTick is on record for a name, to the microsecond.
+func ticksOn(ctx context.Context, t *testing.T, l *sqllock.Locker, name string) {
+	for _, tick := range []time.Time{lastTick, lastTick.Add(time.Microsecond)} {
+		ran, err := l.Once(ctx, name, tick, func(context.Context, *sqllock.Lock) error { return nil })
+		check.OK(t, err)
+		check.Equal(t, "the tick ran", ran, tick.After(lastTick))
+	}
+}
+
 // old is a database as an earlier version left it. Its names start with the
 // format that holds them.
 type old struct {
@@ -149,11 +158,7 @@ func (o old) whole(ctx context.Context, t *testing.T) {
 		above(kit.Free(ctx, t, l, format+"readers", sqllock.Shared()))
 		above(kit.Free(ctx, t, l, format+"permits", sqllock.WithLimit(3)))
 		kit.Busy(ctx, t, l, format+"permits", sqllock.WithLimit(3))
-		for _, tick := range []time.Time{lastTick, lastTick.Add(time.Microsecond)} {
-			ran, err := l.Once(ctx, format+"tick 😀", tick, func(context.Context, *sqllock.Lock) error { return nil })
-			check.OK(t, err)
-			check.Equal(t, "the tick ran", ran, tick.After(lastTick))
-		}
+		ticksOn(ctx, t, l, format+"tick 😀")
 	}
 	db := o.DB(t)
 	for _, handle := range o.handles {

@@ -146,7 +146,8 @@ func (s Site) Read(ctx context.Context, name string) (n Name, err error) {
 		if len(found) > 0 {
 			n = nameOf(found[0])
 		}
-		n.LastTick, _, err = d.LastTick(ctx, conn, name)
+		tick, err := d.LastTick(ctx, conn, name)
+		n.LastTick = tick.Last
 		return err
 	})
 	return n, err

@@ -17,6 +17,7 @@ var troubles = map[uint16]stmt.Trouble{
 	3058: stmt.Conflict, // a deadlock of GET_LOCK
 
 	1203: stmt.GoingAway, 1226: stmt.GoingAway, // too many connections or queries for this user
+	1568: stmt.GoingAway, // the application has left this connection in a transaction
 	1461: stmt.GoingAway, // too many prepared statements
 
 	1290: stmt.ReadOnly, 1792: stmt.ReadOnly, 1836: stmt.ReadOnly, 1874: stmt.ReadOnly, 1036: stmt.ReadOnly,

@@ -11,7 +11,8 @@ import (
 // so migrations run between these two statements.
 const (
 	BeforeMigrations = "SET @sqllock_mode = @@sql_mode, @sqllock_collation = @@collation_connection, @sqllock_safe = @@sql_safe_updates, " +
-		"sql_mode = 'STRICT_TRANS_TABLES,NO_ENGINE_SUBSTITUTION', character_set_connection = utf8mb4, sql_safe_updates = 0"
+		"sql_mode = 'STRICT_TRANS_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION', " +
+		"character_set_connection = utf8mb4, sql_safe_updates = 0"
 	AfterMigrations = "SET sql_mode = @sqllock_mode, collation_connection = @sqllock_collation, sql_safe_updates = @sqllock_safe"
 )
 

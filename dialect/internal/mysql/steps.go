@@ -52,10 +52,14 @@ func (m *Dialect) calling(step string, args ...string) string {
 }
 
 func (m *Dialect) Call(ctx context.Context, conn *sql.Conn, step string, args []string, visit func([]byte) error) error {
-	return stmt.Each(ctx, conn, m.calling(step, args...), nil, func(row driver.Row) error {
+	err := stmt.Each(ctx, conn, m.calling(step, args...), nil, func(row driver.Row) error {
 		var reply sql.RawBytes
 		return cmp.Or(row.Scan(&reply), visit(reply))
 	})
+	if number(err) == 1644 { // the routine's own SIGNAL
+		return stmt.Refuse("%v", err)
+	}
+	return err
 }
 
 func (m *Dialect) CallGuard(ctx context.Context, tx driver.Tx, rows []byte, release bool, tick store.Micros) (reply []byte, err error) {

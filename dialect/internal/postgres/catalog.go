@@ -78,15 +78,16 @@ WITH chosen AS (
 				IN (chosen.name, '"' || replace(chosen.name, '"', '""') || '"')))
 )
 SELECT current_setting('server_version_num')::int, pg_backend_pid(), current_setting('server_encoding'), current_setting('client_encoding'),
-	name, EXISTS (SELECT FROM space),
+	current_setting('default_transaction_isolation') = 'read committed', name, EXISTS (SELECT FROM space),
 	(SELECT coalesce(json_agg(ARRAY[name, kind, item, detail])::text, '[]') FROM facts)
 FROM chosen`
 
 // reading is the answer to readCatalog.
 type reading struct {
 	catalog.Reading
-	version int
-	backend uint32
+	version       int
+	backend       uint32
+	readCommitted bool
 }
 
 func (p *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*reading, error) {
@@ -95,7 +96,7 @@ func (p *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 		server, client, facts string
 	)
 	query, args := p.bind(readCatalog, schema)
-	err := q.QueryRow(ctx, query, args...).Scan(&r.version, &r.backend, &server, &client, &r.Schema, &r.Exists, &facts)
+	err := q.QueryRow(ctx, query, args...).Scan(&r.version, &r.backend, &server, &client, &r.readCommitted, &r.Schema, &r.Exists, &facts)
 	if err != nil {
 		return nil, err
 	}

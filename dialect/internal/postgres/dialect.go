@@ -32,6 +32,8 @@ type Dialect struct {
 	// strict says that a statement has failed to serialize, so that sessions
 	// default to more than READ COMMITTED.
 	strict atomic.Bool
+	// readCommitted says that this is the default of the sessions.
+	readCommitted bool
 }
 
 func (*Dialect) Name() string { return "postgres" }

@@ -57,7 +57,7 @@ func Open(ctx context.Context, q stmt.Querier, version string, isPgx bool, schem
 		return nil, err
 	}
 	p.Update(&r.Reading)
-	p.version = r.version
+	p.version, p.readCommitted = r.version, r.readCommitted
 	if conn, ok := q.(stmt.Conn); ok {
 		// A pooler makes up the process id that it gives the client.
 		err = sqlconn.WithPgx(conn.Conn, func(c *pgx.Conn) error {

@@ -51,15 +51,27 @@ func (p *Dialect) Call(ctx context.Context, conn *sql.Conn, step string, args []
 	if !errors.Is(err, sqlconn.ErrNotPgx) {
 		return err
 	}
-	var mode []any
-	if p.pgx { // under a wrapper that hides the connection
-		mode = append(mode, pgx.QueryExecModeSimpleProtocol)
-		query = strings.Replace(query, "SET transaction_isolation = 'read committed'; ", "", 1)
-	}
-	return stmt.Each(ctx, conn, query, mode, func(row driver.Row) error {
+	scan := func(row driver.Row) error {
 		var reply []byte
 		return cmp.Or(row.Scan(&reply), visit(reply))
-	})
+	}
+	if !p.pgx {
+		return stmt.Each(ctx, conn, query, nil, scan)
+	}
+	// Under a wrapper that hides the connection, pgx returns only the first result.
+	query, mode := strings.Replace(query, "SET transaction_isolation = 'read committed'; ", "", 1), []any{pgx.QueryExecModeSimpleProtocol}
+	if p.readCommitted {
+		return stmt.Each(ctx, conn, query, mode, scan)
+	}
+	tx, err := conn.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := stmt.Each(ctx, conn, query, mode, scan); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 // exchange speaks the protocol itself, since pgx shows warnings only to the

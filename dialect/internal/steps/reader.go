@@ -127,16 +127,17 @@ func (r Reader) Neighbours(ctx context.Context, conn *sql.Conn, low, high string
 	return below, above, err
 }
 
-func (r Reader) LastTick(ctx context.Context, conn *sql.Conn, name string) (tick, now time.Time, err error) {
+func (r Reader) LastTick(ctx context.Context, conn *sql.Conn, name string) (t store.Tick, err error) {
 	q := r.Querier
 	var last sql.NullInt64
 	var clock store.Micros
-	err = r.query(ctx, conn, func(row driver.Row) error { return row.Scan(&clock, &last) }, 1,
-		"SELECT %s, (SELECT %s FROM %s WHERE name = %s)", q.Micros(q.Now()), q.Micros("tick"), q.Table("sqllock_ticks"), q.Text(name))
-	if last.Valid {
-		tick = time.UnixMicro(last.Int64)
+	err = r.query(ctx, conn, func(row driver.Row) error { return row.Scan(&clock, &last, &t.First) }, 1,
+		"SELECT %s, (SELECT %s FROM %s WHERE name = %s), (SELECT COALESCE(MIN(position), 0) FROM %s WHERE name = %[4]s)",
+		q.Micros(q.Now()), q.Micros("tick"), q.Table("sqllock_ticks"), q.Text(name), q.Table("sqllock_locks"))
+	if t.Now = time.UnixMicro(clock); last.Valid {
+		t.Last = time.UnixMicro(last.Int64)
 	}
-	return tick, time.UnixMicro(clock), err
+	return t, err
 }
 
 func (r Reader) FirstTick(ctx context.Context, conn *sql.Conn) (name string, err error) {

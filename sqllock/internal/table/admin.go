@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -113,13 +114,21 @@ func (t *Table) takeAway(ctx context.Context, name string, token int64, made sto
 	return err
 }
 
-// LastTick implements driver.TickRecorder.
-func (t *Table) LastTick(ctx context.Context, g driver.Grant) (tick, now time.Time, err error) {
+var errBehind = fmt.Errorf("%w: a read did not see the lock, and could lack the last tick; "+
+	"if a proxy sends reads to a replica, route sqllock's user to the primary", driver.ErrUnavailable)
+
+// LastTick implements driver.TickRecorder. Only a snapshot in which the grant is
+// first has the tick of every earlier holder.
+func (t *Table) LastTick(ctx context.Context, g driver.Grant) (last, now time.Time, err error) {
+	var tick store.Tick
 	err = t.ask(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-		tick, now, err = d.LastTick(ctx, conn, g.Name)
-		return err
+		if tick, err = d.LastTick(ctx, conn, g.Name); err != nil || tick.First == rowOf(g).Position {
+			return err
+		}
+		a, err := d.RecordTick(ctx, conn, rowOf(g), 0) // records nothing, and asks the primary
+		return cmp.Or(err, guardFailure(a.Outcome), errBehind)
 	})
-	return tick, now, err
+	return tick.Last, tick.Now, err
 }
 
 // RecordTick implements driver.TickRecorder.
