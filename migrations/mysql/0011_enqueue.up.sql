@@ -157,7 +157,7 @@ BEGIN
     END LOOP;
 
     IF p_how = 'all' AND v_waits THEN -- then all of the set waits
-        UPDATE JSON_TABLE(CONCAT('[', SUBSTRING(v_answers, 3), ']'), '$[*]' COLUMNS (i INT PATH '$.i', position BIGINT PATH '$.position')) a
+        UPDATE /*+ SET_VAR(sql_safe_updates = OFF) */ JSON_TABLE(CONCAT('[', SUBSTRING(v_answers, 3), ']'), '$[*]' COLUMNS (i INT PATH '$.i', position BIGINT PATH '$.position')) a
         STRAIGHT_JOIN sqllock_locks l FORCE INDEX (guard) ON l.position = a.position AND l.version = 0
             AND l.id = CAST(JSON_UNQUOTE(JSON_EXTRACT(p_requests, CONCAT('$[', a.i - 1, '].id'))) AS BINARY)
         SET l.state = 'waiting', l.heartbeat = p_heartbeat, l.lease = LEAST(l.lease, 3000000), l.expires_at = l.since + INTERVAL LEAST(l.lease, 3000000) MICROSECOND;

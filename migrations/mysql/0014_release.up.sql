@@ -36,7 +36,7 @@ BEGIN
     IF v_found = 1 AND v_count = 1 THEN
         DELETE FROM sqllock_locks WHERE name = v_name AND position = v_position;
     ELSEIF v_found = v_count THEN
-        DELETE l FROM JSON_TABLE(p_rows, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name', position BIGINT PATH '$.position')) r
+        DELETE /*+ SET_VAR(sql_safe_updates = OFF) */ l FROM JSON_TABLE(p_rows, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$.name', position BIGINT PATH '$.position')) r
         STRAIGHT_JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = CAST(r.name AS BINARY) AND l.position = r.position;
     ELSE
         OPEN requests;

@@ -44,7 +44,7 @@ BEGIN
             id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$.id', ago BIGINT PATH '$.ago', held INT PATH '$.held')) d
         STRAIGHT_JOIN sqllock_locks l FORCE INDEX (guard) ON l.position = d.position AND l.version = d.version AND l.id = CAST(d.id AS BINARY)
         WHERE d.held AND IFNULL(l.ended, 'revoked') = 'revoked';
-        DELETE l FROM JSON_TABLE(v_free, '$[*]' COLUMNS (position BIGINT PATH '$.position', version INT PATH '$.version', id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$.id')) d
+        DELETE /*+ SET_VAR(sql_safe_updates = OFF) */ l FROM JSON_TABLE(v_free, '$[*]' COLUMNS (position BIGINT PATH '$.position', version INT PATH '$.version', id VARCHAR(64) CHARACTER SET utf8mb4 PATH '$.id')) d
         STRAIGHT_JOIN sqllock_locks l FORCE INDEX (guard) ON l.position = d.position AND l.version = d.version AND l.id = CAST(d.id AS BINARY);
     END IF;
     COMMIT AND NO CHAIN NO RELEASE;

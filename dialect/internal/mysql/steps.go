@@ -29,6 +29,8 @@ func (*Dialect) Until() string {
 	return "GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at))"
 }
 
+func (*Dialect) Exact(column string) string { return "CAST(" + column + " AS BINARY)" }
+
 func (*Dialect) Micros(time string) string {
 	return "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', " + time + ")"
 }

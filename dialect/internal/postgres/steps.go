@@ -30,6 +30,8 @@ func (*Dialect) Document(json []byte) string { return postgresLiteral(string(jso
 func (p *Dialect) Table(name string) string  { return p.Qualify("{schema}.") + name }
 func (*Dialect) Now() string                 { return "statement_timestamp()" }
 func (*Dialect) Until() string               { return "greatest(l.expires_at, h.beat_at + l.lease)" }
+func (*Dialect) Exact(column string) string  { return column }
+
 func (*Dialect) Micros(time string) string {
 	return "(date_part('epoch', " + time + ") * 1000000)::bigint"
 }

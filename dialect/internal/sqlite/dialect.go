@@ -24,9 +24,11 @@ type Dialect struct {
 	version string
 }
 
-func (*Dialect) Name() string              { return "sqlite" }
-func (*Dialect) Text(s string) string      { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }
-func (*Dialect) Table(name string) string  { return "main." + name }
+func (*Dialect) Name() string               { return "sqlite" }
+func (*Dialect) Text(s string) string       { return "'" + strings.ReplaceAll(s, "'", "''") + "'" }
+func (*Dialect) Table(name string) string   { return "main." + name }
+func (*Dialect) Exact(column string) string { return column }
+
 func (*Dialect) Micros(time string) string { return time }
 func (*Dialect) Now() string               { return strconv.FormatInt(time.Now().UnixMicro(), 10) }
 func (*Dialect) Until() string             { return until }

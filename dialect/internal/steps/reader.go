@@ -26,6 +26,8 @@ const (
 type Querier interface {
 	// Text spells a string as a literal.
 	Text(s string) string
+	// Exact is a column of text as its UTF-8 bytes, whatever the connection's character set.
+	Exact(column string) string
 	// Table spells one of sqllock's tables.
 	Table(name string) string
 	// Micros turns an expression of a time into microseconds since the Unix epoch.
@@ -74,8 +76,8 @@ func (r Reader) queues(ctx context.Context, conn *sql.Conn, condition string, li
 		last := &queues[len(queues)-1]
 		last.Rows, rows = append(last.Rows, row), rows+1
 		return nil
-	}, limit, "SELECT l.name, l.position, COALESCE(l.token, l.position), l.owner, l.mode, l.ended, l.under, %s, %s, %s FROM %s WHERE %s ORDER BY l.name, l.position",
-		q.Micros(q.Now()), q.Micros("l.since"), q.Micros(q.Until()), r.requests(), condition)
+	}, limit, "SELECT l.name, l.position, COALESCE(l.token, l.position), %s, l.mode, l.ended, %s, %s, %s, %s FROM %s WHERE %s ORDER BY l.name, l.position",
+		q.Exact("l.owner"), q.Exact("l.under"), q.Micros(q.Now()), q.Micros("l.since"), q.Micros(q.Until()), r.requests(), condition)
 	return queues, rows, err
 }
 
@@ -174,6 +176,6 @@ func (r Reader) endings(ctx context.Context, conn *sql.Conn, from string, limit 
 		e.Since, e.EndedAt = time.UnixMicro(since), time.UnixMicro(ended)
 		endings = append(endings, e)
 		return err
-	}, limit, "SELECT name, owner, token, reason, %s, %s FROM %s", q.Micros("since"), q.Micros("ended_at"), from)
+	}, limit, "SELECT name, %s, token, reason, %s, %s FROM %s", q.Exact("owner"), q.Micros("since"), q.Micros("ended_at"), from)
 	return endings, err
 }
