@@ -163,8 +163,10 @@ func TestConnectionGoesBackAsItCame(t *testing.T) {
 		b.take(b.client(), "taken")
 		for i, setUp := range []string{"SELECT 1", own} {
 			db := b.pool(2)
+			l := b.locker(db)
+			b.busy(l, "taken") // a first use that is slow to read the catalog gives its connection up
 			b.exec(db, setUp)
-			before, l := b.state(db), b.locker(db)
+			before := b.state(db)
 			b.must(b.take(l, fmt.Sprint("job", i)).Release(b.ctx))
 			b.busy(l, "taken")
 			if after := b.state(db); after != before {

@@ -67,13 +67,13 @@ func (r *mysqlRow) Lock(ctx context.Context, name string) (now store.Micros, err
 			break
 		}
 		var created bool
-		if created, err = r.createRow(ctx, conn, name); err != nil {
-			break
-		} else if !created {
+		if created, err = r.createRow(ctx, conn, name); err == nil && !created {
 			return 0, nil
+		} else if err != nil && !mysqlDeadlock(err) { // which InnoDB can find over a reaped row
+			break
 		}
 	}
-	if mysqlBusy(err) || mysqlDeadlock(err) {
+	if mysqlBusy(err) {
 		return 0, nil
 	}
 	if err == nil {
