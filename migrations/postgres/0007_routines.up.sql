@@ -170,7 +170,8 @@ BEGIN
             'token', own.token, 'first', rule.first, 'ahead', own.number - rule.number, 'owner', rule.owner,
             'left', (date_part('epoch', rule.alive_until - clock_timestamp()) * 1000000)::bigint))
         FROM ROWS FROM (jsonb_to_recordset(p_rows) AS (name text, position bigint, first bigint)) WITH ORDINALITY AS r (name, position, first, i)
-        LEFT JOIN sqllock_locks own ON own.name = r.name AND own.position = r.position AND own.heartbeat = p_heartbeat AND own.ended IS NULL,
+        LEFT JOIN LATERAL (SELECT * FROM sqllock_locks l WHERE l.name = r.name AND l.position = r.position OFFSET 0) own
+            ON own.heartbeat = p_heartbeat AND own.ended IS NULL,
         LATERAL sqllock_rule_v1(r.name, own.mode, greatest(own.bound, r.first), own.position) rule
         WHERE own.id IS NULL OR rule.holds OR rule.first IS DISTINCT FROM r.first OR rule.alive_until < clock_timestamp());
 END $$;
@@ -188,8 +189,8 @@ BEGIN
     IF p_take THEN
         PERFORM pg_advisory_lock(v_bells, p_position::bit(32)::integer);
     END IF;
-    SELECT position::bit(32)::integer INTO v_ahead FROM sqllock_locks
-    WHERE name = p_name AND position >= p_first AND position < p_position ORDER BY position DESC OFFSET p_skip LIMIT 1;
+    SELECT position::bit(32)::integer INTO v_ahead FROM sqllock_locks l
+    WHERE name = p_name AND position >= p_first AND position < p_position ORDER BY l.position DESC OFFSET p_skip LIMIT 1;
     IF NOT pg_try_advisory_xact_lock_shared(v_bells, v_ahead) THEN
         BEGIN
             v_rang := pg_advisory_xact_lock_shared(v_bells, v_ahead) IS NOT NULL;
@@ -348,7 +349,7 @@ BEGIN
             coalesce(own.ended, (SELECT reason FROM sqllock_endings e WHERE e.name = r.name AND e.token = r.token), 'gone')))
         FROM ROWS FROM (jsonb_to_recordset(p_rows) AS (name text, position bigint, id text, token bigint))
             WITH ORDINALITY AS r (name, position, id, token, i)
-        LEFT JOIN sqllock_locks own ON own.name = r.name AND own.position = r.position AND own.id = r.id
+        LEFT JOIN LATERAL (SELECT * FROM sqllock_locks l WHERE l.name = r.name AND l.position = r.position OFFSET 0) own ON own.id = r.id
         WHERE own.id IS NULL OR own.ended IS NOT NULL);
 END $$;
 
@@ -586,7 +587,8 @@ END $$;
 
 -- The steps find the tables of their own schema, whatever the caller's search
 -- path. They keep their plans, and one that was made for a nearly empty table
--- must not go on scanning it as it grows.
+-- must not go on scanning it as it grows. For that, too, a join has OFFSET 0: it
+-- leaves the planner only a look-up by the key.
 DO $$
 DECLARE
     step text;
