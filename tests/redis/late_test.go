@@ -69,7 +69,7 @@ func TestLateAcquireRevivesNobody(t *testing.T) {
 			g, err := d.Acquire(ctx, req)
 			must(t, err)
 			allVotes(ctx, t, name, group...)
-			for _, s := range group { // as release 1 forces a lock out
+			for _, s := range group { // as an earlier version forces a lock out
 				must(t, dial(t, s.Addr).Del(ctx, lockKey(name)).Err())
 			}
 			must(t, other.Do(ctx, name, succeed))
