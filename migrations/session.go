@@ -92,7 +92,7 @@ func (s *session) run(direction func(*migrate.Migrate) error) error {
 func (s *session) Run(migration io.Reader) error {
 	statement, err := io.ReadAll(migration)
 	if err == nil && s.failure == nil {
-		_, s.failure = s.conn.ExecContext(s.ctx, s.catalog.Qualify(objectOf.ReplaceAllString(string(statement), "$1 {schema}.$2")))
+		_, s.failure = s.conn.ExecContext(s.ctx, s.catalog.Qualify(inSchema(string(statement))))
 		if errors.Is(dialect.Explain(s.failure), store.ErrRoutineExists) {
 			s.failure = nil
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"regexp"
+	"strings"
 
 	"github.com/golang-migrate/migrate/v4"
 
@@ -12,10 +13,17 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// objectOf finds what a statement creates, drops or calls. The files name no
-// schema, so that other tools can run them. It drops the IF NOT EXISTS of a
-// procedure, which MySQL lacks before 8.0.29, so that every server takes one path.
-var objectOf = regexp.MustCompile(`(?m)^(CREATE TABLE IF NOT EXISTS|DROP TABLE IF EXISTS|CREATE PROCEDURE|DROP PROCEDURE IF EXISTS|CALL) (?:/\*[^*]*\*/ )*(sqllock_\w+)`)
+// objectsOf finds what a statement creates, drops or calls.
+var objectsOf = regexp.MustCompile(`(?m)^(CREATE TABLE IF NOT EXISTS|DROP TABLE IF EXISTS|CREATE PROCEDURE|DROP PROCEDURE IF EXISTS|CALL) (?:/\*[^*]*\*/ )*((?:sqllock_\w+(?:, )?)+)`)
+
+// inSchema puts {schema} before those: the files name none, so that other tools can
+// run them. It drops the IF NOT EXISTS of a procedure, which MySQL lacks before
+// 8.0.29, so that every server takes one path.
+func inSchema(file string) string {
+	return objectsOf.ReplaceAllStringFunc(file, func(head string) string {
+		return strings.ReplaceAll(objectsOf.ReplaceAllString(head, "$1 $2"), "sqllock_", "{schema}.sqllock_")
+	})
+}
 
 // latest is the version of the last file. Files are numbered from 1.
 func (s *session) latest() int {

@@ -289,3 +289,13 @@ func TestOrdinaryRoleCanReadTheCatalog(t *testing.T) {
 		doctorAgrees(ctx, t, plain)
 	})
 }
+
+func TestDownLeavesOtherSchemasAlone(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		db, other, before := s.DB(t), newSchema(t, s, "other"), len(drops(t, s))
+		check.OK(t, migrations.InSchema(other).Up(ctx, db))
+		check.OK(t, migrations.InSchema(other).Down(ctx, db))
+		check.Equal(t, "tables left in the other schema", tablesIn(t, s, other), 0)
+		check.Equal(t, "what the connection's own has", len(drops(t, s)), before)
+	})
+}

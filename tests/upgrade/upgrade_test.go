@@ -221,9 +221,11 @@ func TestEveryFileCanRunAgain(t *testing.T) {
 		kit.Queued(ctx, t, l, "today", 1)
 
 		_, texts := ups(t, s)
+		db := s.DB(t)
 		for _, text := range texts {
-			check.OK(t, s.Exec(text, text))
-			closed(t, s.DB(t))
+			check.Exec(t, db, text)
+			check.Exec(t, db, text)
+			closed(t, db)
 		}
 		check.OK(t, s.Exec("DELETE FROM sqllock_schema_migrations"))
 		check.OK(t, s.Migrate())

@@ -57,18 +57,18 @@ const readCatalog = `SELECT /*+ SET_VAR(group_concat_max_len = 1000000) */
 		SELECT JSON_ARRAY(table_name, _utf8mb4 'column', LOWER(column_name),
 			CONCAT_WS(_utf8mb4 ' ', CONVERT(column_type USING utf8mb4), IF(extra LIKE '%on update%', _utf8mb4 'on update', NULL))) AS fact
 		FROM information_schema.columns WHERE {own}
-		UNION ALL SELECT JSON_ARRAY(table_name, IF(privileges LIKE '%insert%', _utf8mb4 'trait', _utf8mb4 'read only'),
-			IF(extra LIKE '%auto_increment%', _utf8mb4 'guard', _utf8mb4 'counter'), _utf8mb4 'x')
-		FROM information_schema.columns WHERE table_schema = {name} AND table_name = 'sqllock_locks' AND column_name = 'position'
-			AND (privileges NOT LIKE '%insert%' OR extra NOT LIKE '%auto_increment%' OR NOT EXISTS (
-				SELECT 1 FROM information_schema.statistics WHERE table_schema = {name} AND table_name = 'sqllock_locks' AND index_name = 'guard'
-				HAVING GROUP_CONCAT(IF(non_unique = 0 AND sub_part IS NULL, LOWER(column_name), 'x') ORDER BY seq_in_index) = 'position,version,id'))
 		UNION ALL SELECT JSON_ARRAY(LOWER(routine_name), _utf8mb4 'part', _utf8mb4 'x', _utf8mb4 'x')
 		FROM information_schema.routines WHERE routine_schema = {name} AND routine_name LIKE 'sqllock%'
 		UNION ALL SELECT JSON_ARRAY(table_name, _utf8mb4 'key', index_name, IF(sub_part IS NULL, LOWER(column_name), _utf8mb4 'a prefix'))
 		FROM information_schema.statistics WHERE {own} AND non_unique = 0
 		UNION ALL SELECT IF(table_type = 'BASE TABLE', JSON_ARRAY(table_name, _utf8mb4 'trait', _utf8mb4 'engine', engine), JSON_ARRAY(table_name, _utf8mb4 'trait', _utf8mb4 'kind', table_type))
 		FROM information_schema.tables WHERE {own} AND (table_type <> 'BASE TABLE' OR engine <> 'InnoDB')
+		UNION ALL SELECT JSON_ARRAY(table_name, IF(privileges LIKE '%insert%', _utf8mb4 'trait', _utf8mb4 'read only'),
+			IF(extra LIKE '%auto_increment%', _utf8mb4 'guard', _utf8mb4 'counter'), _utf8mb4 'x')
+		FROM information_schema.columns WHERE table_schema = {name} AND table_name = 'sqllock_locks' AND column_name = 'position'
+			AND (privileges NOT LIKE '%insert%' OR extra NOT LIKE '%auto_increment%' OR NOT EXISTS (
+				SELECT 1 FROM information_schema.statistics WHERE table_schema = {name} AND table_name = 'sqllock_locks' AND index_name = 'guard'
+				HAVING GROUP_CONCAT(IF(non_unique = 0 AND sub_part IS NULL, LOWER(column_name), 'x') ORDER BY seq_in_index) = 'position,version,id'))
 	) facts)
 FROM (SELECT 1) one LEFT JOIN (SELECT schema_name FROM information_schema.schemata WHERE schema_name = {name} LIMIT 1) s ON TRUE LIMIT 1`
 
