@@ -61,7 +61,9 @@ func sellOut(t *testing.T, program string, s targets.Store) {
 	near := map[int]*child.Process{}
 	for len(near) < sellers-1 {
 		p, id := start(s, "-lease", "5s")
-		near[id] = p
+		if near[id] = p; len(near)%5 == 0 { // a server that is swamped by logins fails a first call
+			kit.Queued(ctx, t, l, name, len(near)+1)
+		}
 	}
 	kit.Queued(ctx, t, l, name, sellers)
 	check.OK(t, gate.Release(ctx))

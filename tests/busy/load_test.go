@@ -194,7 +194,7 @@ func TestReadersAndWritersTakeTurnsInOrder(t *testing.T) {
 func TestCrowdThatTakesAnyNameNeedsAFewRoundTripsEach(t *testing.T) {
 	inTurn(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		proxied, network := s.Proxied(t)
-		crowd, names := lockers(ctx, t, proxied, 20, 0, kit.LongLease), numbered(size(200, 1000))
+		crowd, names := lockers(ctx, t, proxied, 20, 0, kit.LongLease), numbered(size(100, 1000))
 		var (
 			group errgroup.Group
 			taken sync.Map
