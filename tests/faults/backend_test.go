@@ -1,8 +1,10 @@
 package faults_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
+	"encoding/base64"
 	"slices"
 	"strings"
 	"testing"
@@ -50,6 +52,8 @@ func leased(b *backend) bool      { return b.store.Strategy == "" }
 func isTable(b *backend) bool     { return b.store.IsTable() }
 func isSQL(b *backend) bool       { return b.store.IsSQL() }
 func isRedlock(b *backend) bool   { return b.store.Name == "redlock" }
+func remoteTable(b *backend) bool { return isTable(b) && networked(b) }
+func rigged(b *backend) bool      { return b.site.rigged && b.store.Target == targets.Postgres }
 func ordered(b *backend) bool     { return isTable(b) || b.store.Kind == servers.ZooKeeper }
 
 // inTx reports whether its holders keep transactions open, by Guard or LockTx.
@@ -92,6 +96,28 @@ func (n network) blackHole(on bool) {
 	}
 }
 
+// refuse closes every connection, and new ones at once.
+func (n network) refuse(on bool) {
+	for _, p := range n {
+		if p.Refuse(on); on {
+			p.Reset()
+		}
+	}
+}
+
+// carrying picks a request that has text in it, also in the base64 of a MySQL call.
+func carrying(text string) proxy.Match {
+	forms := [][]byte{[]byte(text)}
+	for offset := range 3 {
+		// The first and last characters depend on what stands around the text.
+		encoded := base64.StdEncoding.AppendEncode(nil, append(make([]byte, offset), text...))
+		forms = append(forms, encoded[(offset*8+5)/6:(offset+len(text))*8/6])
+	}
+	return func(request []byte) bool {
+		return slices.ContainsFunc(forms, func(form []byte) bool { return bytes.Contains(request, form) })
+	}
+}
+
 func (n network) latency(roundTrip time.Duration) {
 	for _, p := range n {
 		p.Latency(roundTrip)
@@ -100,20 +126,25 @@ func (n network) latency(roundTrip time.Duration) {
 
 func (b *backend) openAccounts(t *testing.T, names ...string) {
 	if b.db != nil {
-		check.Exec(t, b.db, "INSERT INTO accounts VALUES ('"+strings.Join(names, "', 0), ('")+"', 0)")
+		check.Exec(t, b.db, "INSERT INTO accounts VALUES ('"+strings.Join(names, "', 0, 0), ('")+"', 0, 0)")
 	}
 }
 
 // verify checks a history, once it has added the ledger to it.
 func (b *backend) verify(t *testing.T, log *history.Log, p history.Promises, names ...string) history.Violations {
 	if b.db != nil {
-		rows, err := b.db.QueryContext(context.Background(), "SELECT name, token, balance FROM ledger WHERE name IN ('"+strings.Join(names, "', '")+"')")
+		where := " WHERE name IN ('" + strings.Join(names, "', '") + "')"
+		rows, err := b.db.QueryContext(context.Background(), "SELECT 'wrote', name, token, entry, amount, tick FROM ledger"+where+
+			" UNION ALL SELECT 'closed', name, 0, entries, balance, 0 FROM accounts"+where)
 		check.OK(t, err)
 		defer func() { _ = rows.Close() }()
 		for rows.Next() {
-			e := history.Event{Kind: history.Wrote}
-			check.OK(t, rows.Scan(&e.Name, &e.Token, &e.Balance))
+			e, paid := history.Event{}, history.Event{Kind: history.Ticked}
+			check.OK(t, rows.Scan(&e.Kind, &e.Name, &e.Token, &e.Entry, &e.Amount, &paid.Token))
 			log.Add(e)
+			if paid.Name = e.Name; paid.Token != 0 {
+				log.Add(paid)
+			}
 		}
 		check.OK(t, rows.Err())
 	}

@@ -14,7 +14,6 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/locks/locks/tests/faults/internal/worker"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/servers"
 )
@@ -133,7 +132,7 @@ func redisCluster(t *testing.T) *cluster {
 	c.faults = []fault{{"slots move", everyone, always, func(storm *run, _ *seat, random *rand.Rand) {
 		c.settle(storm.t)
 		masters := slices.DeleteFunc(slices.Clone(nodes), func(m machine) bool { return !r.leads(ctx, m) })
-		for _, name := range slices.Concat(accounts, worker.Jobs.Names()) {
+		for _, name := range accounts() {
 			r.move(storm.t, r.slot(ctx, masters[0], name), shuffled(random, masters), func() { storm.progress(5) })
 		}
 	}}}

@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"context"
+	"database/sql"
 	"math/rand/v2"
 	"syscall"
 	"time"
@@ -24,7 +25,7 @@ var commonFaults = []fault{
 	{"forced release between grant and guard", nobody, leased, func(r *run, s *seat, _ *rand.Rand) {
 		s.aim(worker.BeforeGuard, r.force)
 	}},
-	{"forced release between guard and commit", nobody, all(isTable, networked), func(r *run, s *seat, _ *rand.Rand) {
+	{"forced release between guard and commit", nobody, remoteTable, func(r *run, s *seat, _ *rand.Rand) {
 		s.aim(worker.AfterGuard, r.force)
 	}},
 	{"revoke", nobody, leased, func(r *run, _ *seat, random *rand.Rand) {
@@ -39,6 +40,11 @@ var commonFaults = []fault{
 		time.Sleep(3 * lease / 2)
 	}},
 
+	{"crowd", nobody, remoteTable, func(_ *run, s *seat, _ *rand.Rand) {
+		s.process.Signal(worker.Crowd)
+		time.Sleep(3 * lease / 2)
+	}},
+	{"long snapshot", nobody, remoteTable, func(r *run, _ *seat, _ *rand.Rand) { r.toggleSnapshot() }},
 	{"30 ms away", nobody, networked, func(_ *run, s *seat, _ *rand.Rand) {
 		s.proxies.latency(30 * time.Millisecond)
 		defer s.proxies.latency(0)
@@ -87,6 +93,29 @@ var commonFaults = []fault{
 	{"rolling replacement", itsSeat, always, func(r *run, s *seat, _ *rand.Rand) { r.replace(s, syscall.SIGTERM) }},
 	{"server restart", everyone, restartable, func(r *run, _ *seat, random *rand.Rand) { r.restart(random, (*servers.Server).Stop) }},
 	{"server crash", everyone, restartable, func(r *run, _ *seat, random *rand.Rand) { r.restart(random, (*servers.Server).Crash) }},
+}
+
+// fullServer leaves the clients the connections that they have.
+var fullServer = fault{"full server", alone, isTable, func(r *run, _ *seat, _ *rand.Rand) {
+	for {
+		conn, err := r.db.Conn(r.t.Context())
+		if err != nil {
+			break
+		}
+		defer func() { _ = conn.Close() }()
+	}
+	time.Sleep(3 * lease / 2)
+}}
+
+// toggleSnapshot opens a snapshot of the lock table that lasts until the next
+// round, or ends that of the last.
+func (r *run) toggleSnapshot() {
+	if tx := r.snapshot.Swap(nil); tx != nil {
+		_ = tx.Rollback() // the server may have crashed since
+	} else if tx, err := r.db.BeginTx(r.t.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead}); err == nil {
+		_ = tx.QueryRow("SELECT count(*) FROM sqllock_locks").Scan(new(int)) // likewise
+		r.snapshot.Store(tx)
+	}
 }
 
 // aim calls strike while one of the client's workers waits at a moment. If none

@@ -20,17 +20,19 @@ import (
 )
 
 var (
-	seed      = flag.Uint64("seed", 1, "the seed of the faults; 0 draws one")
-	spell     = flag.Duration("for", 0, "how long each storm lasts at least; it always has one round of every fault")
-	minGrants = flag.Int64("grants", 0, "repeat the storms until they have had this many grants in all")
-	minFaults = flag.Int64("faults", 0, "repeat the storms until they have had this many faults in all")
-	between   = flag.Int("between", 15, "the least number of grants between two faults")
-	calm      = flag.Duration("calm", 0, "the least time between two faults")
-	rest      = flag.Duration("rest", 40*time.Millisecond, "the longest pause between two calls of a worker")
-	wide      = flag.Int("wide", 3, "how many workers of a client take names that are seldom busy")
-	side      = flag.Int("side-by-side", 5, "how many sites are at work at once")
-	clusters  = flag.Bool("clusters", false, "also run the sites that are slow to start")
-	acquires  = flag.Int("acquires", 5000, "the number of names in TestNothingGrows")
+	seed         = flag.Uint64("seed", 1, "the seed of the faults; 0 draws one")
+	spell        = flag.Duration("for", 0, "how long each storm lasts at least; it always has one round of every fault")
+	minContended = flag.Int("contended", 0, "repeat the storms until they have had this many contended grants in all")
+	minWrites    = flag.Int("writes", 0, "likewise for guarded writes")
+	minFaults    = flag.Int("faults", 0, "likewise for faults")
+	between      = flag.Int("between", 15, "the least number of grants between two faults")
+	calm         = flag.Duration("calm", 0, "the least time between two faults")
+	rest         = flag.Duration("rest", 40*time.Millisecond, "the longest pause between two calls for a busy name")
+	busy         = flag.Int("busy", 1, "how many names all clients take again and again")
+	side         = flag.Int("side-by-side", 5, "how many sites are at work at once")
+	clusters     = flag.Bool("clusters", false, "also run the sites that are slow to start")
+	acquires     = flag.Int("acquires", 5000, "the number of names in TestNothingGrows")
+	churn        = flag.Duration("churn", 0, "how long TestSteadyChurn lasts")
 )
 
 func TestMain(m *testing.M) { kit.Main(m) }
@@ -39,13 +41,13 @@ func TestMain(m *testing.M) { kit.Main(m) }
 type tour struct {
 	seed   uint64
 	score  *score
-	encore bool // it is only for the totals, and ends once they are reached
+	encore bool // it is only for the totals: it has only the lock table, and ends once they are reached
 }
 
 func TestHistories(t *testing.T) {
 	kit.Slow(t)
 	first := cmp.Or(*seed, rand.Uint64())
-	tr := tour{seed: first, score: new(score)}
+	tr := tour{seed: first, score: &score{backends: map[string]tally{}}}
 	for {
 		before := tr.score.total()
 		tr.visit(t)
@@ -56,7 +58,7 @@ func TestHistories(t *testing.T) {
 	}
 	t.Logf("with seed %d:\n%v", first, tr.score)
 	if !tr.score.enough() {
-		t.Errorf("the storms ended short of %d grants and %d faults", *minGrants, *minFaults)
+		t.Errorf("the storms ended short of %d contended grants, %d guarded writes and %d faults", *minContended, *minWrites, *minFaults)
 	}
 }
 
@@ -70,7 +72,7 @@ func (tr tour) visit(t *testing.T) {
 	defer sites.Wait()
 	room := make(chan struct{}, *side)
 	for _, name := range names {
-		if setUps[name].slow && (!*clusters || tr.encore) {
+		if u := setUps[name]; u.slow && (!*clusters || tr.encore) || tr.encore && !u.backends[0].IsTable() {
 			continue
 		}
 		room <- struct{}{}
@@ -93,8 +95,8 @@ func (u setUp) weight() int {
 func (tr tour) test(t *testing.T, name string) {
 	site := setUps[name].start(t)
 	for _, target := range setUps[name].backends {
-		if tr.over() {
-			return
+		if tr.over() || tr.encore && !target.IsTable() {
+			continue
 		}
 		t.Run(target.Name, func(t *testing.T) {
 			b := site.backend(t, target)
@@ -102,10 +104,12 @@ func (tr tour) test(t *testing.T, name string) {
 				b.playScenes(t)
 			}
 			t.Run("storm", func(t *testing.T) {
-				r, end := startRun(t, b, tr.seed), time.Now().Add(*spell)
-				tr.score.follow(t, name+"/"+target.Name, r)
-				r.torment(func() bool { return time.Now().Before(end) && !tr.over() })
+				r, start := startRun(t, b, tr.seed), time.Now()
+				r.torment(func() bool { return time.Since(start) < *spell && !tr.over() })
 				r.finish()
+				done := r.tally()
+				tr.score.add(name+"/"+target.Name, done)
+				t.Logf("seed %d, in %v: %+v", r.seed, time.Since(start).Round(time.Second), done)
 			})
 		})
 	}

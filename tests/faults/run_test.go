@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"slices"
 	"sync"
@@ -24,12 +25,12 @@ const lease = time.Second
 type run struct {
 	*backend
 	history.Log
-	t       *testing.T
-	admin   *sqllock.Locker
-	seed    uint64
-	seats   []*seat
-	clients atomic.Int64 // how many have been started
-	deleted atomic.Int64 // rows, by the reaper
+	t        *testing.T
+	admin    *sqllock.Locker
+	seed     uint64
+	seats    []*seat
+	clients  atomic.Int64 // how many have been started
+	snapshot atomic.Pointer[sql.Tx]
 }
 
 // seat is a place for one client after another, behind proxies of its own.
@@ -61,11 +62,14 @@ var clientRole = child.Define("client", func(o orders) error {
 	return nil
 })
 
-var accounts = slices.Concat(worker.Slow.Names(), worker.Fast.Names())
+// accounts returns the names under which the clients write.
+func accounts() []string {
+	return slices.Concat(worker.Slow.Names(), worker.Fast.Names(), worker.Pair.Names(), worker.Jobs.Names(), worker.Busy(*busy))
+}
 
 func startRun(t *testing.T, b *backend, seed uint64) *run {
 	r := &run{backend: b, t: t, admin: b.store.Locker(t), seed: seed}
-	b.openAccounts(t, accounts...)
+	b.openAccounts(t, accounts()...)
 	r.watch()
 	for range 4 {
 		s := &seat{reached: make(chan string, 1)}
@@ -89,7 +93,7 @@ func (r *run) watch() {
 	})
 	if isSQL(r.backend) {
 		db := r.store.DB(r.t)
-		wg.Go(func() { worker.Reap(ctx, db, lease, func(n int) { r.deleted.Add(int64(n)) }) })
+		wg.Go(func() { worker.Reap(ctx, db, lease) })
 	}
 	r.t.Cleanup(wg.Wait)
 }
@@ -98,11 +102,8 @@ func (r *run) watch() {
 func (r *run) fill(s *seat) {
 	s.client = int(r.clients.Add(1))
 	o := worker.Orders{
-		URL: s.store.URL, Strategy: s.store.Strategy, SQLite: s.store.Target == targets.SQLite, Postgres: s.store.IsPostgres(),
-		Client: s.client, Seed: r.seed, Lease: lease, Rest: *rest, Wide: *wide,
-	}
-	if o.SQLite { // it runs in the clients, where the race detector makes it slow
-		o.Rest, o.Wide = 5*o.Rest, o.Wide/3
+		Strategy: s.store.Strategy, SQLite: s.store.Target == targets.SQLite, Postgres: s.store.IsPostgres(),
+		Client: s.client, Seed: r.seed, Lease: lease, Rest: *rest, Busy: *busy,
 	}
 	s.process = clientRole.Start(r.t, orders{o, s.store})
 	p, ended := s.process, make(chan struct{})
@@ -156,11 +157,11 @@ func (r *run) finish() {
 	ctx, cancel := context.WithTimeout(r.t.Context(), r.soon())
 	defer cancel()
 	newcomer := r.store.Locker(r.t)
-	for _, name := range slices.Concat(accounts, worker.Permits.Names(), worker.Jobs.Names()) {
+	for _, name := range slices.Concat(accounts(), worker.Permits.Names(), worker.Shards.Names()) {
 		if err := newcomer.Do(ctx, name, func(context.Context, *sqllock.Lock) error { return nil }); err != nil {
 			r.Add(history.Event{Kind: history.Broke, Rule: history.NeverSticks, Note: "after the faults: " + err.Error()})
 		}
 	}
 	// SQLite's one write lock is not fair, so the witness speaks only for itself.
-	blame(r.t, &r.Log, r.verify(r.t, &r.Log, history.Promises{Lease: lease, BestEffort: r.store.Target == targets.SQLite}, accounts...))
+	blame(r.t, &r.Log, r.verify(r.t, &r.Log, history.Promises{Lease: lease, BestEffort: r.store.Target == targets.SQLite}, accounts()...))
 }

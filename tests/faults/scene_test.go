@@ -51,18 +51,23 @@ func nothing(*worker.Hold) {}
 // playScenes plays the scenes side by side, since they mostly wait.
 func (b *backend) playScenes(t *testing.T) {
 	var playing sync.WaitGroup
-	defer playing.Wait()
 	room := make(chan struct{}, 10)
 	if b.store.Target == targets.SQLite { // each migrates a file of its own, in this process
 		room = make(chan struct{}, 3)
 	}
-	for _, sc := range slices.Concat(commandScenes, leaseScenes, handOverScenes, guardScenes, callScenes) {
+	for _, sc := range slices.Concat(queueScenes, commandScenes, leaseScenes, handOverScenes, guardScenes, callScenes) {
 		if sc.applies(b) {
 			room <- struct{}{}
 			playing.Go(func() {
 				defer func() { <-room }()
 				t.Run(sc.name, func(t *testing.T) { b.play(t, sc) })
 			})
+		}
+	}
+	playing.Wait()
+	for _, sc := range soloScenes {
+		if sc.applies(b) {
+			t.Run(sc.name, func(t *testing.T) { b.play(t, sc) })
 		}
 	}
 }
@@ -74,14 +79,7 @@ var onTime = []history.Rule{history.KeepsLock, history.GetsTurn, history.GoesOn,
 // explain counts if it is still there at four times the lease.
 func (b *backend) play(t *testing.T, sc scene) {
 	for d := lease; ; d *= 2 {
-		s := &stage{backend: b, t: t, ctx: check.Context(t), lease: d, name: rand.Text()}
-		if b.store.Target == targets.SQLite { // where one scene's guard would stop the others
-			s.backend = b.site.backend(t, targets.SQLite)
-		}
-		s.other = s.name + "-other"
-		s.openAccounts(t, s.name, s.other)
-		s.perform(sc)
-		broken := s.verify(t, &s.Log, history.Promises{Lease: d}, s.name, s.other)
+		broken, s := b.perform(t, sc, d)
 		unsafe := maps.Clone(broken)
 		maps.DeleteFunc(unsafe, func(r history.Rule, _ string) bool { return slices.Contains(onTime, r) })
 		if len(broken) == 0 || len(unsafe) > 0 || d == 4*lease {
@@ -95,13 +93,31 @@ func (b *backend) play(t *testing.T, sc scene) {
 // curtain is the panic that ends a scene early.
 type curtain struct{}
 
-func (s *stage) perform(sc scene) {
+// perform plays a scene once, and ends whatever it has left running.
+func (b *backend) perform(t *testing.T, sc scene, lease time.Duration) (broken history.Violations, s *stage) {
+	ctx, cancel := context.WithCancel(check.Context(t))
+	defer cancel()
+	s = &stage{backend: b, t: t, ctx: ctx, lease: lease, name: rand.Text()}
+	s.other = s.name + "-other"
+	if b.store.Target == targets.SQLite { // where one scene's guard would stop the others
+		s.ownDatabase()
+	} else {
+		s.openAccounts(t, s.name, s.other)
+	}
 	defer func() {
 		if p := recover(); p != nil && p != (curtain{}) {
 			panic(p)
 		}
+		broken = s.verify(t, &s.Log, history.Promises{Lease: lease}, s.name, s.other)
 	}()
 	sc.play(s)
+	return nil, s
+}
+
+// ownDatabase moves the scene to a database that no other uses, before it has any actor.
+func (s *stage) ownDatabase() {
+	s.backend = s.site.backend(s.t, s.store.Target)
+	s.openAccounts(s.t, s.name, s.other)
 }
 
 // expect ends the scene with a breach of rule, unless ok.
@@ -123,7 +139,7 @@ func (b *backend) client(t *testing.T, store targets.Store, id int, record func(
 	connection := store.Open(t)
 	d, err := connection.Locks(store.Strategy)
 	check.OK(t, err)
-	return &worker.Client{ID: id, DB: connection.DB, Record: record, Locker: targets.LockerOn(t, d, sqllock.WithLease(lease))}
+	return &worker.Client{ID: id, DB: connection.DB, Postgres: store.IsPostgres(), Record: record, Locker: targets.LockerOn(t, d, sqllock.WithLease(lease))}
 }
 
 // actor returns a new client behind proxies, which has had its first grant.
@@ -141,14 +157,40 @@ func (a *actor) take(m history.Mode, opts ...sqllock.Option) *worker.Hold {
 	return a.takeWith(a.Call(m, opts...))
 }
 
-func (a *actor) takeWith(call *worker.Call) *worker.Hold {
-	s := a.stage
-	ctx, cancel := context.WithTimeout(s.ctx, s.soon()+2*s.lease)
-	defer cancel()
-	h, err := call.Acquire(ctx, s.name)
-	s.expect(err == nil || ctx.Err() == nil, history.NeverSticks, "%v", err)
-	s.ok(err)
-	return h
+func (a *actor) takeWith(call *worker.Call) *worker.Hold { return a.ask(call).hold() }
+
+// wait is a call for the scene's name that is under way.
+type wait struct {
+	done <-chan struct{}
+	hold func() *worker.Hold // waits for the grant, which is due
+}
+
+func (a *actor) ask(call *worker.Call) *wait {
+	var (
+		s, name = a.stage, a.stage.name
+		h       *worker.Hold
+		err     error
+		stuck   bool
+	)
+	done := s.meanwhile(func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, s.soon()+2*s.lease)
+		defer cancel()
+		h, err = call.Acquire(ctx, name)
+		stuck = err != nil && ctx.Err() != nil && s.ctx.Err() == nil
+	})
+	return &wait{done, func() *worker.Hold {
+		<-done
+		s.expect(!stuck, history.NeverSticks, "%v", err)
+		s.ok(err)
+		return h
+	}}
+}
+
+// queue is ask for a busy name. It returns once the store has said so.
+func (a *actor) queue(call *worker.Call) *wait {
+	w := a.ask(call)
+	a.stage.await("a position in the queue", call.Busy())
+	return w
 }
 
 // attempt waits for the scene's name for d, and gives the checker what it gets.

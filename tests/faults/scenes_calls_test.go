@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync"
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/faults/internal/history"
@@ -16,7 +17,9 @@ var callScenes = []scene{
 	{"broken set", leased, brokenSet},
 	{"stale set", isTable, staleSet},
 	{"crossed sets", always, crossedSets},
-	{"open LockTx", func(b *backend) bool { return inTx(b) && !leased(b) }, openLockTx},
+	{"open LockTx", func(b *backend) bool { return inTx(b) && networked(b) }, openLockTx},
+	{"unnoticed loss", isTable, unnoticedLoss},
+	{"cycle", isTable, cycle},
 }
 
 // A caller is held up between its grant and its callback, until another has the name.
@@ -106,7 +109,8 @@ func crossedSets(s *stage) {
 	s.ok(errors.Join(<-errs, <-errs))
 }
 
-// A transaction has the name, and a Locker wants it.
+// A transaction has the name, and a Locker wants it. A name is one lock, also
+// where that Locker has the lock table.
 func openLockTx(s *stage) {
 	a, b := s.actor(), s.actor()
 	call := a.Call(history.Exclusive)
@@ -123,4 +127,39 @@ func openLockTx(s *stage) {
 	if next == nil {
 		b.take(history.Exclusive)
 	}
+}
+
+// A lock ends under a callback, and only its release can find that out.
+func unnoticedLoss(s *stage) {
+	a, b := s.actor(), s.actor()
+	for reason, end := range map[error]func(context.Context, string, ...sqllock.Option) error{
+		sqllock.ErrForcedOut: b.Locker.ForceRelease, sqllock.ErrRevoked: b.Locker.Revoke,
+	} {
+		err := a.Locker.Do(s.ctx, s.name, func(ctx context.Context, lock *sqllock.Lock) error {
+			s.ok(end(ctx, s.name, sqllock.IfToken(lock.Token())))
+			return nil
+		}, forever)
+		s.expect(errors.Is(err, reason), history.LossIsTold, "Do returned %v, and not %v", err, reason)
+	}
+}
+
+// Two holders each ask for the other's name. One wait must end, and the other be served.
+func cycle(s *stage) {
+	errs := make(chan error, 2)
+	var both sync.WaitGroup
+	both.Add(2)
+	for _, names := range [][]string{{s.name, s.other}, {s.other, s.name}} {
+		a := s.actor()
+		s.meanwhile(func(ctx context.Context) {
+			holds := sync.OnceFunc(both.Done)
+			defer holds()
+			errs <- a.Locker.Do(ctx, names[0], func(ctx context.Context, _ *sqllock.Lock) error {
+				holds()
+				both.Wait()
+				return a.Locker.Do(ctx, names[1], func(context.Context, *sqllock.Lock) error { return nil }, forever, sqllock.WithMaxWait(s.soon()))
+			}, forever)
+		})
+	}
+	first, second := <-errs, <-errs
+	s.expect(errors.Is(errors.Join(first, second), sqllock.ErrDeadlock) && (first == nil || second == nil), history.GoesOn, "a cycle ended with %v and %v", first, second)
 }

@@ -1,6 +1,7 @@
 package faults_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/faults/internal/history"
 	"github.com/locks/locks/tests/faults/internal/worker"
+	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/proxy"
 )
 
@@ -20,6 +22,10 @@ var guardScenes = []scene{
 	{"open guard", isTable, func(s *stage) { openGuard(s, history.Exclusive) }},
 	{"open reader", isTable, func(s *stage) { openGuard(s, history.Reader) }},
 	{"open permit", isTable, func(s *stage) { openGuard(s, history.Permit) }},
+	{"stuck guard", remoteTable, stuckGuard},
+	{"live guard", remoteTable, liveGuard},
+	{"early transaction", remoteTable, earlyTransaction},
+	{"lost commit", remoteTable, lostCommit},
 	{"stale tick", leased, staleTick},
 	{"late acquire", all(leased, oneEntry), lateAcquire},
 }
@@ -150,7 +156,7 @@ func (a *actor) acquireTwice(b *actor, busy bool) (h *worker.Hold, held *proxy.H
 	if busy {
 		first = b.take(history.Exclusive, forever)
 	} else {
-		held = a.proxies[0].HoldRequest(proxy.Containing(s.name))
+		held = a.proxies[0].HoldRequest(carrying(s.name))
 	}
 	a.troubled()
 	returned := s.meanwhile(func(ctx context.Context) {
@@ -160,7 +166,7 @@ func (a *actor) acquireTwice(b *actor, busy bool) (h *worker.Hold, held *proxy.H
 	})
 	if busy {
 		s.await("a position in the queue", call.Busy())
-		held = a.proxies[0].HoldRequest(proxy.Containing(s.name))
+		held = a.proxies[0].HoldRequest(carrying(s.name))
 		s.ok(first.Release(s.ctx))
 	}
 	select {
@@ -171,4 +177,90 @@ func (a *actor) acquireTwice(b *actor, busy bool) (h *worker.Hold, held *proxy.H
 	}
 	s.expect(within(s.soon(), returned), history.GoesOn, "an acquire whose connection was closed never returned")
 	return h, held
+}
+
+// The lease ends under an open guard, whose holder goes on as if it had not.
+func stuckGuard(s *stage) {
+	a, b := s.actor(), s.actor()
+	call := a.Call(history.Exclusive, sqllock.WithoutRenewal())
+	call.Fixed = true
+	tx := a.begin()
+	defer func() { _ = tx.Rollback() }()
+	h := a.takeWith(call)
+	s.ok(h.Guard(s.ctx, tx))
+	s.ok(h.ReadIn(s.ctx, tx))
+	s.ok(b.take(history.Exclusive, forever).Read(s.ctx))
+	if h.Guarding(s.ctx, tx) == nil && h.Pay(s.ctx, tx) == nil {
+		_ = tx.Commit()
+	}
+}
+
+// A guard stays open for longer than two leases, under a lock that is renewed.
+func liveGuard(s *stage) {
+	a, b := s.actor(), s.actor()
+	h := a.take(history.Exclusive)
+	tx := a.begin()
+	defer func() { _ = tx.Rollback() }()
+	s.ok(h.Guard(s.ctx, tx))
+	b.attempt(history.Exclusive, 9*s.lease/4)
+	s.expect(h.Holds(), history.KeepsLock, "it lost %q beside its own guard", s.name)
+	s.ok(h.Guarding(s.ctx, tx))
+	s.ok(tx.Commit())
+}
+
+// A transaction takes its snapshot while another holds the name: before its own
+// request, while that waits, and while it waits for a name that goes round.
+func earlyTransaction(s *stage) {
+	a, b := s.actor(), s.actor()
+	for _, level := range []*sql.TxOptions{{Isolation: sql.LevelRepeatableRead}, nil} {
+		for _, waits := range []bool{false, true, true} {
+			var w *wait
+			first, call := b.take(history.Exclusive, forever), a.Call(history.Exclusive, forever)
+			if waits {
+				w = a.queue(call)
+			}
+			tx, err := a.BeginEarly(s.ctx, level)
+			s.ok(err)
+			s.ok(first.Read(s.ctx))
+			s.ok(b.write(first))
+			s.ok(first.Release(s.ctx))
+			if !waits {
+				w = a.ask(call)
+			}
+			h := w.hold()
+			if err = h.Guard(s.ctx, tx); err == nil {
+				s.ok(h.ReadIn(s.ctx, tx))
+			}
+			_ = tx.Rollback()
+			s.expect(err == nil || errors.Is(err, sqllock.ErrUnavailable) && !errors.Is(err, sqllock.ErrLost), history.KnownErrors, "an old snapshot gave %v", err)
+			s.ok(h.Read(s.ctx))
+			s.ok(a.write(h))
+			s.ok(h.Release(s.ctx))
+		}
+	}
+}
+
+// The commit of OnceTx is lost on its way there, or its reply is. The caller tries again.
+func lostCommit(s *stage) {
+	a := s.actor()
+	isCommit := func(request []byte) bool {
+		return bytes.HasSuffix(bytes.ToLower(bytes.TrimRight(request, "\x00")), []byte("commit"))
+	}
+	a.troubled()
+	for _, hold := range []func(proxy.Match) *proxy.Held{a.proxies[0].HoldRequest, a.proxies[0].HoldReply} {
+		tick := time.Now()
+		var lost <-chan struct{}
+		_ = a.Call(history.Exclusive).PayTx(s.ctx, s.name, tick, func() {
+			held := hold(isCommit)
+			lost = held.Caught
+			s.meanwhile(func(context.Context) {
+				within(5*s.lease, held.Caught)
+				held.Reset()
+			})
+		})
+		s.await("a commit", lost)
+		s.ok(a.Call(history.Exclusive).PayTx(s.ctx, s.name, tick, func() {}))
+	}
+	paid := check.Number(s.t, s.db, "SELECT balance FROM accounts WHERE name = '"+s.name+"'")
+	s.expect(paid == 2, history.TicksOnce, "two ticks made %d payments", paid)
 }

@@ -15,6 +15,9 @@ import (
 var handOverScenes = []scene{
 	{"handed over", resumes, handedOver},
 	{"stale handle", resumes, staleHandle},
+	{"queued behind a handle", resumes, queuedBehindAHandle},
+	{"spent handle", resumes, spentHandle},
+	{"guarded handle", remoteTable, guardedHandle},
 	{"minimum hold", keeps, minimumHold},
 	{"extended lease", always, extendedLease},
 	{"watched name", all(leased, networked), watchedName},
@@ -95,4 +98,40 @@ func watchedName(s *stage) {
 		}
 	}
 	s.expect(false, history.GoesOn, "Watch never showed the latest holder of %q", s.name)
+}
+
+// A handle is resumed and released while a rival waits, whose token must be higher still.
+func queuedBehindAHandle(s *stage) {
+	a, b := s.actor(), s.actor()
+	h := a.take(history.Exclusive, forever)
+	w := b.queue(b.Call(history.Exclusive, forever))
+	handle, err := h.Detach(s.ctx, check.LongLease)
+	s.ok(err)
+	next, err := a.Resume(s.ctx, handle, h, forever)
+	s.ok(err)
+	s.ok(next.Release(s.ctx))
+	w.hold()
+}
+
+// A handle runs out, and its sender must not go on believing.
+func spentHandle(s *stage) {
+	a, b := s.actor(), s.actor()
+	h := a.take(history.Exclusive, forever)
+	_, err := h.Detach(s.ctx, s.lease/4)
+	s.ok(err)
+	s.outlast(h, b)
+}
+
+// The sender still has a guard open when its handle is resumed.
+func guardedHandle(s *stage) {
+	a, b := s.actor(), s.actor()
+	h := a.take(history.Exclusive, forever)
+	tx := a.begin()
+	defer func() { _ = tx.Rollback() }()
+	s.ok(h.Guard(s.ctx, tx))
+	handle, err := h.Detach(s.ctx, check.LongLease)
+	s.ok(err)
+	_, err = b.Resume(s.ctx, handle, h, forever, sqllock.WithMaxWait(s.lease/3))
+	_ = b.Judge(err)
+	s.ok(h.Guarding(s.ctx, tx))
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/faults/internal/history"
 	"github.com/locks/locks/tests/faults/internal/worker"
-	"github.com/locks/locks/tests/internal/proxy"
 )
 
 // leaseScenes are about who holds a name, and for how long.
@@ -23,7 +22,7 @@ var leaseScenes = []scene{
 	{"reader left alone", isTable, func(s *stage) { leftAlone(s, history.Reader) }},
 	{"stalled waiter", ordered, stalledWaiter},
 	{"distant waiter", all(ordered, networked), distantWaiter},
-	{"distant reader", all(isTable, networked), distantReader},
+	{"distant reader", remoteTable, distantReader},
 	{"full house", always, fullHouse},
 	{"split servers", isRedlock, splitServers},
 	{"forced out", leased, func(s *stage) { forcedOut(s, s.actor(), s.actor()) }},
@@ -45,7 +44,7 @@ func (s *stage) outlast(h *worker.Hold, b *actor) {
 // The reply that grants a lease is slow, and nothing ever renews it.
 func slowGrant(s *stage) {
 	a, b, long := s.actor(), s.actor(), 2*s.lease
-	held := a.proxies[0].HoldReply(proxy.Containing(s.name))
+	held := a.proxies[0].HoldReply(carrying(s.name))
 	defer held.Deliver()
 	s.meanwhile(func(context.Context) {
 		if within(long, held.Caught) {
@@ -106,6 +105,7 @@ func cutOff(s *stage) {
 		return nil
 	})
 	s.expect(errors.Is(err, sqllock.ErrLost), history.GoesOn, "Do returned %v after a loss", err)
+	s.expect(errors.Is(err, sqllock.ErrExpired) || !isTable(s.backend), history.LossIsTold, "Do returned %v after its lease ran out", err)
 }
 
 // Nothing is wrong, for longer than a lease. The holder re-enters its lock first.
@@ -289,7 +289,7 @@ func staleRelease(s *stage) {
 // A caller gives up between the grant and its reply.
 func abandonedAcquire(s *stage) {
 	a, b := s.actor(), s.actor()
-	held := a.proxies[0].HoldReply(proxy.Containing(s.name))
+	held := a.proxies[0].HoldReply(carrying(s.name))
 	defer held.Deliver()
 	waiting, giveUp := context.WithCancel(s.ctx)
 	defer giveUp()
@@ -313,13 +313,8 @@ func failedRelease(s *stage) {
 	a, b := s.actor(), s.actor()
 	h := a.take(history.Exclusive, forever)
 	a.troubled()
-	for _, p := range a.proxies {
-		p.Refuse(true)
-		p.Reset()
-	}
+	a.proxies.refuse(true)
 	_ = a.Judge(h.Release(s.ctx))
-	for _, p := range a.proxies {
-		p.Refuse(false)
-	}
+	a.proxies.refuse(false)
 	b.take(history.Exclusive, forever)
 }

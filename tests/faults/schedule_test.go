@@ -29,6 +29,8 @@ const (
 	// With these it waits.
 	itsSeat
 	everyone
+	// With this one it first lets the other faults end, and it hinders nobody.
+	alone
 )
 
 // torment injects each fault that applies once a round: one whole round, and
@@ -46,6 +48,9 @@ func (r *run) torment(goOn func() bool) {
 			}
 			time.Sleep(*calm)
 			r.progress(*between)
+			if f.hinders == alone {
+				running.Wait()
+			}
 			s, own := r.freeSeat(random), rand.New(rand.NewPCG(r.seed, random.Uint64()))
 			if f.hinders < itsSeat {
 				running.Go(func() { r.inject(f, s, own) })
@@ -81,7 +86,7 @@ func (r *run) inject(f fault, s *seat, random *rand.Rand) {
 		r.t.Logf("%s took %v", f.name, (trouble.At - trouble.From).Round(time.Millisecond))
 		trouble.Client, trouble.At = 0, trouble.At+r.site.recovery
 	}
-	if f.hinders != nobody {
+	if f.hinders != nobody && f.hinders != alone {
 		r.Add(trouble)
 	}
 }

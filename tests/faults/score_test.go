@@ -6,74 +6,55 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"testing"
 
 	"github.com/locks/locks/tests/faults/internal/history"
 )
 
 // tally is what storms have done.
-type tally struct{ faults, grants, writes, ticks, reaped int64 }
+type tally struct{ faults, contended, writes, grants int }
 
 func (a tally) plus(b tally) tally {
-	return tally{a.faults + b.faults, a.grants + b.grants, a.writes + b.writes, a.ticks + b.ticks, a.reaped + b.reaped}
+	return tally{a.faults + b.faults, a.contended + b.contended, a.writes + b.writes, a.grants + b.grants}
 }
 
 func (r *run) tally() tally {
-	count := func(k history.Kind) int64 { return int64(r.Count(k)) }
-	return tally{count(history.Injured), count(history.Granted), count(history.Wrote), count(history.Ticked), r.deleted.Load()}
+	return tally{r.Count(history.Injured), history.Contended(r.Events()), r.Count(history.Wrote), r.Count(history.Granted)}
 }
 
-// score adds up the storms, those that are under way too.
+// score adds up the storms that have ended.
 type score struct {
-	mu      sync.Mutex
-	ended   map[string]tally // by site and backend
-	running []*run
+	mu       sync.Mutex
+	backends map[string]tally // by site and backend
+	sum      tally
 }
 
-// follow counts r, and lets go of its history when the test ends.
-func (s *score) follow(t *testing.T, backend string, r *run) {
+func (s *score) add(backend string, a tally) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ended == nil {
-		s.ended = map[string]tally{}
-	}
-	s.running = append(s.running, r)
-	t.Cleanup(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.running = slices.DeleteFunc(s.running, func(other *run) bool { return other == r })
-		s.ended[backend] = s.ended[backend].plus(r.tally())
-		t.Logf("seed %d: %+v", r.seed, r.tally())
-	})
+	s.backends[backend], s.sum = s.backends[backend].plus(a), s.sum.plus(a)
 }
 
-func (s *score) total() (sum tally) {
+func (s *score) total() tally {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, a := range s.ended {
-		sum = sum.plus(a)
-	}
-	for _, r := range s.running {
-		sum = sum.plus(r.tally())
-	}
-	return sum
+	return s.sum
 }
 
 // enough reports whether the totals that the flags ask for are reached.
 func (s *score) enough() bool {
 	sum := s.total()
-	return sum.grants >= *minGrants && sum.faults >= *minFaults
+	return sum.contended >= *minContended && sum.writes >= *minWrites && sum.faults >= *minFaults
 }
 
 // String is a table in Markdown. It is for when no storm is under way.
 func (s *score) String() string {
-	lines := []string{"| Site and backend | Faults | Grants | Guarded writes | Ticks | Rows reaped |", "|---|---|---|---|---|---|"}
+	lines := []string{"| Site and backend | Faults | Contended grants | Guarded writes | All grants |", "|---|---|---|---|---|"}
 	row := func(name string, a tally) {
-		lines = append(lines, fmt.Sprintf("| %s | %d | %d | %d | %d | %d |", name, a.faults, a.grants, a.writes, a.ticks, a.reaped))
+		lines = append(lines, fmt.Sprintf("| %s | %d | %d | %d | %d |", name, a.faults, a.contended, a.writes, a.grants))
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.ended)) {
-		row(name, s.ended[name])
+	for _, name := range slices.Sorted(maps.Keys(s.backends)) {
+		row(name, s.backends[name])
 	}
-	row("**All**", s.total())
+	row("**All**", s.sum)
 	return strings.Join(lines, "\n")
 }

@@ -24,6 +24,9 @@ type site struct {
 	faults []fault
 	// recovery is how long the site may take to serve again after a fault.
 	recovery time.Duration
+	// rigged means a Postgres whose statements a scene may stall, and whose crash
+	// undoes all that was not durable.
+	rigged bool
 }
 
 // setUp is a kind of site, and the backends that run on it, one after another.
@@ -37,7 +40,7 @@ type setUp struct {
 var setUps = map[string]setUp{
 	"mysql":     {start: single(servers.MySQL), backends: strategies(targets.MySQL)},
 	"mariadb":   {start: single(servers.MariaDB), backends: strategies(targets.MariaDB)},
-	"postgres":  {start: single(servers.Postgres), backends: append(strategies(targets.Postgres), targets.PostgresPQ)},
+	"postgres":  {start: riggedPostgres, backends: append(strategies(targets.Postgres), targets.PostgresPQ)},
 	"pgbouncer": {start: pooled, backends: []targets.Target{targets.PgBouncer, targets.PgBouncer.Using("row")}},
 	"standby":   {start: replicated, backends: []targets.Target{{Name: "postgres", Kind: servers.Postgres}}},
 	"sqlite":    {start: func(*testing.T) *site { return new(site) }, backends: []targets.Target{targets.SQLite}},
@@ -65,8 +68,14 @@ func strategies(t targets.Target) []targets.Target {
 func single(kind servers.Kind, flags ...string) func(*testing.T) *site {
 	return func(t *testing.T) *site {
 		s := servers.Private(t, kind, flags...)
-		return &site{servers: []*servers.Server{s}, entries: []string{s.Addr}, url: s.URL}
+		return &site{servers: []*servers.Server{s}, entries: []string{s.Addr}, url: s.URL, faults: []fault{fullServer}}
 	}
+}
+
+func riggedPostgres(t *testing.T) *site {
+	s := single(servers.Postgres, "-c", "wal_writer_delay=10s")(t)
+	s.rigged = true
+	return s
 }
 
 func launch(t *testing.T, recipe servers.Recipe) *servers.Server {

@@ -26,16 +26,23 @@ type Kind string
 
 // What clients report.
 const (
-	Granted  Kind = "granted"  // the call began at From, had a position in the queue at Queued, and had returned at At
-	GaveUp   Kind = "gave up"  // likewise, but it waited in vain until At
-	Believes Kind = "believes" // the grant's Err was nil after At
-	Guarding Kind = "guarding" // a transaction that it had guarded was still open after At
-	Lost     Kind = "lost"     // the grant was gone before At, though it was being renewed
-	Saw      Kind = "saw"      // after its grant, the holder read Balance
-	Wrote    Kind = "wrote"    // the ledger has a guarded write of Balance under Token
-	Ticked   Kind = "ticked"   // Once, called at From, ran and recorded the tick Token
-	Broke    Kind = "broke"    // the client saw for itself that Rule was broken, as Note says
-	Reached  Kind = "reached"  // the holder of Name waits at the moment that a fault is aimed at
+	Granted    Kind = "granted"     // the call began at From, had a position in the queue at Queued, and had returned at At
+	GaveUp     Kind = "gave up"     // likewise, but it waited in vain until At
+	Believes   Kind = "believes"    // the grant's Err was nil after At
+	Guarding   Kind = "guarding"    // a transaction that it had guarded was still open after At
+	Lost       Kind = "lost"        // the grant was gone before At, though it was being renewed
+	Saw        Kind = "saw"         // after its grant, the holder read an account whose last entry was Entry
+	Committed  Kind = "committed"   // the holder was told that its write is committed
+	RolledBack Kind = "rolled back" // or that it is not
+	Ticked     Kind = "ticked"      // Once, called at From, ran and recorded the tick Token
+	Broke      Kind = "broke"       // the client saw for itself that Rule was broken, as Note says
+	Reached    Kind = "reached"     // the holder of Name waits at the moment that a fault is aimed at
+)
+
+// What the database has in the end.
+const (
+	Wrote  Kind = "wrote"  // the ledger has a guarded write of Amount under Token, as Entry of its account
+	Closed Kind = "closed" // the account has the balance Amount, and its last entry is Entry
 )
 
 // What happened between From and At. Without a Client it struck all of them,
@@ -58,7 +65,7 @@ const (
 	Permit    Mode = "permit"
 )
 
-// Permits is the limit of every name that has them.
+// Permits is the limit of a grant that gives none.
 const Permits = 2
 
 // Event is one line of a history.
@@ -69,7 +76,9 @@ type Event struct {
 	Name    string        `json:",omitzero"`
 	Mode    Mode          `json:",omitzero"`
 	Token   int64         `json:",omitzero"` // LockTx has none
-	Balance int64         `json:",omitzero"`
+	Limit   int           `json:",omitzero"` // of a permit
+	Entry   int64         `json:",omitzero"`
+	Amount  int64         `json:",omitzero"`
 	From    time.Duration `json:",omitzero"`
 	Queued  time.Duration `json:",omitzero"`
 	At      time.Duration `json:",omitzero"`

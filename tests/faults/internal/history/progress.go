@@ -7,7 +7,7 @@ import (
 )
 
 // MaxPasses is how many calls that came later may be granted before a waiter.
-// The queue may be read from an older snapshot, which can cost a few turns.
+// One whose connection fails joins the queue anew, which can cost a few turns.
 const MaxPasses = 10
 
 // progress checks one name, whose holds are in the order of their grants.

@@ -13,8 +13,10 @@ const (
 	OneHolder   Rule = "no two conflicting holders both believe that they hold"
 	WithinLimit Rule = "permits stay within their limit"
 	TokensRise  Rule = "tokens rise"
-	GuardHolds  Rule = "no guarded write commits after a later grant"
-	AddsUp      Rule = "the guarded balance adds up"
+	GuardHolds  Rule = "no guarded write commits after a later grant, or is hidden from it"
+	AddsUp      Rule = "the ledger adds up"
+	TrueOutcome Rule = "what a caller is told of its commit is true"
+	LossIsTold  Rule = "a loss is reported, with its reason"
 	TicksOnce   Rule = "no tick is recorded twice"
 	TickHolder  Rule = "only the holder records a tick"
 	StaysGone   Rule = "a grant that has passed on never comes back"
@@ -60,7 +62,8 @@ type hold struct {
 	until   time.Duration // it believed from At to here; never, if this is before At
 	guarded time.Duration // likewise for its guard, which nothing excuses
 	lost    time.Duration
-	seen    int64 // the balance that it read, or -1
+	seen    int64 // the earliest entry that it read, or -1
+	outcome Event // Committed or RolledBack, if it was told
 }
 
 func (h *hold) String() string {
@@ -72,6 +75,7 @@ func (h *hold) String() string {
 type name struct {
 	holds                []*hold
 	waits, writes, ticks []Event
+	closed               Event
 }
 
 // Verify checks a history.
@@ -98,7 +102,13 @@ func Verify(events []Event, p Promises) Violations {
 		case Lost:
 			holds[key].lost = e.At
 		case Saw:
-			holds[key].seen = e.Balance
+			if h := holds[key]; h.seen < 0 || e.Entry < h.seen {
+				h.seen = e.Entry
+			}
+		case Committed, RolledBack:
+			holds[key].outcome = e
+		case Closed:
+			n.closed = e
 		case Wrote:
 			n.writes = append(n.writes, e)
 		case Ticked:
@@ -124,7 +134,7 @@ func Verify(events []Event, p Promises) Violations {
 		}
 		v.tokens(n.holds)
 		v.exclusion(n.holds)
-		v.ledger(n.holds, n.writes)
+		v.ledger(n, excuses)
 		v.ticks(n.ticks, excuses)
 		if !p.BestEffort {
 			v.progress(n, troubles, p)

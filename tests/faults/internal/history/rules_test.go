@@ -44,8 +44,12 @@ func TestVerify(t *testing.T) {
 		"same token":            {slices.Concat(first, held(2, Exclusive, 1, 12, 13)), false, TokensRise},
 		"lower token":           {slices.Concat(held(1, Exclusive, 2, 2, 3), held(2, Exclusive, 1, 12, 13)), false, TokensRise},
 		"no token":              {slices.Concat(first, held(2, Exclusive, 0, 12, 13), held(3, Exclusive, 0, 15, 16)), false, ""},
-		"late write":            {with(apart, Event{Kind: Saw, Client: 2}, Event{Kind: Wrote, Name: "n", Token: 1, Balance: 1}), false, GuardHolds},
-		"lost update":           {with(apart, Event{Kind: Wrote, Name: "n", Token: 1, Balance: 1}, Event{Kind: Wrote, Name: "n", Token: 2, Balance: 1}), false, AddsUp},
+		"late write":            {with(apart, Event{Kind: Saw, Client: 2}, Event{Kind: Wrote, Name: "n", Token: 1, Entry: 1}), false, GuardHolds},
+		"lost update":           {with(apart, Event{Kind: Wrote, Name: "n", Token: 1, Entry: 1}, Event{Kind: Wrote, Name: "n", Token: 2, Entry: 1}), false, AddsUp},
+		"wrong balance":         {with(nil, Event{Kind: Wrote, Name: "n", Token: 1, Entry: 1, Amount: 5}, Event{Kind: Closed, Name: "n", Entry: 1, Amount: 4}), false, AddsUp},
+		"lost commit":           {with(first, Event{Kind: Committed, Client: 1, At: 9}), false, TrueOutcome},
+		"forgotten commit":      {with(first, Event{Kind: Committed, Client: 1, At: 9}, Event{Kind: Forgot, From: 3, At: 6}), false, ""},
+		"denied commit":         {with(first, Event{Kind: RolledBack, Client: 1}, Event{Kind: Wrote, Name: "n", Token: 1, Entry: 1}), false, TrueOutcome},
 		"tick twice":            {with(nil, tick, tick, forced), false, TicksOnce},
 		"tick forgotten":        {with(nil, tick, tick, Event{Kind: Forgot, From: 3, At: 6}), false, ""},
 		"lost":                  {with(first, lost), false, KeepsLock},
@@ -61,6 +65,27 @@ func TestVerify(t *testing.T) {
 		}
 		if !slices.Equal(slices.Collect(maps.Keys(got)), want) {
 			t.Errorf("%s: got %v, want a breach of %q", name, got, c.want)
+		}
+	}
+}
+
+func TestContended(t *testing.T) {
+	grant := func(client int, m Mode, from, queued, at time.Duration) Event {
+		return Event{Kind: Granted, Name: "n", Client: client, Mode: m, From: from, Queued: queued, At: at}
+	}
+	first := grant(1, Exclusive, 1, 0, 2)
+	for name, c := range map[string]struct {
+		events []Event
+		want   int
+	}{
+		"after another":        {[]Event{first, grant(2, Exclusive, 3, 4, 5)}, 1},
+		"never told busy":      {[]Event{first, grant(2, Exclusive, 3, 0, 5)}, 0},
+		"after its own":        {[]Event{first, grant(2, Exclusive, 3, 0, 4), grant(2, Exclusive, 5, 6, 7)}, 0},
+		"after both":           {[]Event{first, grant(2, Exclusive, 3, 0, 6), grant(2, Exclusive, 4, 5, 7)}, 1},
+		"beside other readers": {[]Event{first, grant(2, Reader, 3, 0, 4), grant(1, Reader, 2, 3, 5)}, 0},
+	} {
+		if got := Contended(c.events); got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (v Violations) exclusion(holds []*hold) {
 			}
 		}
 		open = append(open, h)
-		if h.Mode == Permit && len(open) > Permits {
+		if h.Mode == Permit && len(open) > cmp.Or(h.Limit, Permits) {
 			v.note(WithinLimit, "%v", open)
 		}
 	}
@@ -65,27 +65,39 @@ func (v Violations) tokens(holds []*hold) {
 	}
 }
 
-// ledger checks the guarded writes of one name. Each added 1 to the balance that
-// its holder had read, and each holder must have seen every earlier one's.
-func (v Violations) ledger(holds []*hold, writes []Event) {
+// ledger checks the guarded writes of one name. Each follows the entry that its
+// holder had read, and each holder must have seen every earlier one's.
+func (v Violations) ledger(n *name, excuses []Event) {
+	writes, balance := n.writes, int64(0)
 	slices.SortFunc(writes, func(a, b Event) int { return cmp.Compare(a.Token, b.Token) })
 	for i, w := range writes {
-		if w.Balance != int64(i+1) {
-			v.note(AddsUp, "write %d of %q, under token %d, made the balance %d", i+1, w.Name, w.Token, w.Balance)
+		if balance += w.Amount; w.Entry != int64(i+1) {
+			v.note(AddsUp, "write %d of %q, under token %d, made entry %d", i+1, w.Name, w.Token, w.Entry)
 		}
 	}
-	for _, h := range holds {
-		earlier, _ := slices.BinarySearchFunc(writes, h.Token, func(w Event, token int64) int { return cmp.Compare(w.Token, token) })
-		if h.seen >= 0 && earlier > 0 && h.seen < writes[earlier-1].Balance {
-			v.note(GuardHolds, "%v read %d, and token %d then wrote %d", h, h.seen, writes[earlier-1].Token, writes[earlier-1].Balance)
+	if c := n.closed; c.Kind == Closed && (c.Amount != balance || c.Entry != int64(len(writes))) {
+		v.note(AddsUp, "%q has %d after %d entries, and its ledger %d after %d", c.Name, c.Amount, c.Entry, balance, len(writes))
+	}
+	for _, h := range n.holds {
+		earlier, wrote := slices.BinarySearchFunc(writes, h.Token, func(w Event, token int64) int { return cmp.Compare(w.Token, token) })
+		if h.seen >= 0 && earlier > 0 && h.seen < writes[earlier-1].Entry {
+			v.note(GuardHolds, "%v read entry %d, and token %d wrote entry %d", h, h.seen, writes[earlier-1].Token, writes[earlier-1].Entry)
+		}
+		if h.outcome.Kind != "" && wrote != (h.outcome.Kind == Committed) && !forgotten(h.From, h.outcome.At, excuses) {
+			v.note(TrueOutcome, "%v was told %q", h, h.outcome.Kind)
 		}
 	}
+}
+
+// forgotten reports whether the store may have lost what it was told between two times.
+func forgotten(from, at time.Duration, excuses []Event) bool {
+	return slices.ContainsFunc(excuses, func(f Event) bool { return f.Kind == Forgot && from <= f.At && at >= f.From })
 }
 
 func (v Violations) ticks(ticks, excuses []Event) {
 	recorded := map[int64]bool{}
 	for _, e := range ticks {
-		if slices.ContainsFunc(excuses, func(f Event) bool { return f.Kind == Forgot && e.From <= f.At && e.At >= f.From }) {
+		if forgotten(e.From, e.At, excuses) {
 			continue
 		}
 		if recorded[e.Token] {

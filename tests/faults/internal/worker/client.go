@@ -15,10 +15,11 @@ import (
 
 // Client is a Locker whose grants go into a history.
 type Client struct {
-	ID     int
-	Locker *sqllock.Locker
-	DB     *sql.DB // nil on Redis and ZooKeeper
-	Record func(history.Event)
+	ID       int
+	Locker   *sqllock.Locker
+	DB       *sql.DB // nil on Redis and ZooKeeper
+	Postgres bool
+	Record   func(history.Event)
 
 	grants atomic.Int64
 }
@@ -53,11 +54,13 @@ type Call struct {
 	MinHold time.Duration // as given to WithMinHold
 	Stall   func()        // holds up Acquire when it is first told that the name is busy
 
-	client *Client
-	mode   history.Mode
-	from   time.Duration
-	queued atomic.Int64
-	busy   chan struct{}
+	client   *Client
+	mode     history.Mode
+	limit    int
+	acquired func(token int64) // for a call that hands out no Lock
+	from     time.Duration
+	queued   atomic.Int64
+	busy     chan struct{}
 }
 
 // Call begins a request, whose Options the caller passes to the Locker.
@@ -77,6 +80,9 @@ func (call *Call) Busy() <-chan struct{} { return call.busy }
 // noteQueue makes a call for a single name record when it was first told busy.
 func (call *Call) noteQueue() {
 	call.Options = append(call.Options, sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
+		if e.Kind == sqllock.EventAcquired && call.acquired != nil {
+			call.acquired(e.Token)
+		}
 		if e.Kind == sqllock.EventBusy && call.queued.CompareAndSwap(0, int64(history.Now())) {
 			close(call.busy)
 			if call.Stall != nil {
@@ -113,9 +119,9 @@ func (call *Call) Got(lock *sqllock.Lock) *Hold {
 // Granted is Got for a grant that has no Lock.
 func (call *Call) Granted(name string, token int64) *Hold {
 	c := call.client
-	h := &Hold{call: call, grant: c.grants.Add(1), balance: -1}
+	h := &Hold{call: call, grant: c.grants.Add(1), name: name, token: token}
 	h.say(history.Event{
-		Kind: history.Granted, Name: name, Mode: call.mode, Token: token, Resumed: call.Resumed,
+		Kind: history.Granted, Name: name, Mode: call.mode, Limit: call.limit, Token: token, Resumed: call.Resumed,
 		From: call.from, Queued: time.Duration(call.queued.Load()), At: history.Now(),
 	})
 	return h
@@ -124,6 +130,7 @@ func (call *Call) Granted(name string, token int64) *Hold {
 // Once runs fn for a tick, and records what became of it.
 func (c *Client) Once(ctx context.Context, name string, tick time.Time, fn func(*Hold), opts ...sqllock.Option) (ran bool, err error) {
 	call := c.Call(history.Exclusive, opts...)
+	call.noteQueue()
 	ran, err = c.Locker.Once(ctx, name, tick, func(_ context.Context, lock *sqllock.Lock) error {
 		fn(call.Got(lock))
 		return nil

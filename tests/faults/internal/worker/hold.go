@@ -4,28 +4,22 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/faults/internal/history"
 )
 
-// Tables are those that guarded transactions write to. A name that is to be
-// guarded needs a row in accounts.
-var Tables = []string{
-	"CREATE TABLE accounts (name varchar(60) PRIMARY KEY, balance bigint)",
-	"CREATE TABLE ledger (name varchar(60), token bigint, balance bigint)",
-}
-
 // Hold is a grant in a history. It is for one goroutine at a time.
 type Hold struct {
 	*sqllock.Lock
 	Until time.Duration // the latest time at which it was believed
 
-	call    *Call
-	grant   int64
-	balance int64 // as last read, or -1
+	call             *Call
+	grant            int64
+	name             string
+	token            int64
+	entries, balance int64 // of its account, as last read
 }
 
 func (h *Hold) say(e history.Event) {
@@ -80,25 +74,6 @@ func (h *Hold) Release(ctx context.Context) error {
 	}
 	if err == nil && h.call.MinHold > 0 {
 		h.Believed(h.call.from + h.call.MinHold)
-	}
-	return err
-}
-
-// Read reads the name's balance, outside any transaction.
-func (h *Hold) Read(ctx context.Context) error {
-	err := h.call.client.DB.QueryRowContext(ctx, "SELECT balance FROM accounts WHERE name = '"+h.Name()+"'").Scan(&h.balance)
-	if err == nil {
-		h.say(history.Event{Kind: history.Saw, Balance: h.balance})
-	}
-	return err
-}
-
-// Pay adds 1 to the balance that Read gave. The ledger says afterwards whether
-// that was committed.
-func (h *Hold) Pay(ctx context.Context, tx *sql.Tx) error {
-	_, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE accounts SET balance = %d WHERE name = '%s'", h.balance+1, h.Name()))
-	if err == nil {
-		_, err = tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO ledger VALUES ('%s', %d, %d)", h.Name(), h.Token(), h.balance+1))
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/locks/locks/sqllock"
@@ -19,9 +18,16 @@ type worker struct {
 
 type job func(*worker, context.Context) error
 
+// jobs returns the work beside that on the busy names.
 func (p *process) jobs() []job {
-	jobs := []job{(*worker).slow, (*worker).fast, (*worker).fast, (*worker).shapes, (*worker).rarities}
-	return append(jobs, slices.Repeat([]job{(*worker).wide}, p.Wide)...)
+	jobs := []job{(*worker).slow, (*worker).fast, (*worker).fast, (*worker).shapes, (*worker).rarities, (*worker).idle}
+	if p.Strategy == "" {
+		jobs = append(jobs, (*worker).balance)
+	}
+	if p.table {
+		jobs = append(jobs, (*worker).nested)
+	}
+	return jobs
 }
 
 func (w *worker) upTo(d time.Duration) time.Duration { return time.Duration(w.Int64N(int64(d) + 1)) }
@@ -43,11 +49,9 @@ func (w *worker) mode() history.Mode {
 	return history.Exclusive
 }
 
-// wide never waits, so that it goes on while an injured client has some names.
-// A client's wide workers start together, four times a lease, and so fill batches.
-func (w *worker) wide(ctx context.Context) error {
-	beat := w.Lease / 4
-	time.Sleep(beat - (history.Now()-w.born)%beat)
+// idle never waits, so that it goes on while an injured client has the other names.
+func (w *worker) idle(ctx context.Context) error {
+	time.Sleep(w.Lease / 10)
 	waiting, cancel := context.WithTimeout(ctx, 2*w.Lease)
 	defer cancel()
 	h, err := w.Call(history.Exclusive, sqllock.WithMaxWait(0)).Acquire(waiting, w.idleName())
@@ -57,10 +61,10 @@ func (w *worker) wide(ctx context.Context) error {
 	return h.Release(ctx)
 }
 
-// shapes uses permits, Once and LockTx, where the backend has them.
+// shapes uses permits, Once, OnceTx and LockTx, where the backend has them.
 func (w *worker) shapes(ctx context.Context) error {
 	switch {
-	case w.Strategy == "row", w.Strategy == "advisory" && w.Postgres:
+	case w.Strategy == "row", w.Strategy == "advisory" && w.Client.Postgres:
 		return w.lockTx(ctx)
 	case w.Strategy != "":
 		return w.fast(ctx)
@@ -70,7 +74,10 @@ func (w *worker) shapes(ctx context.Context) error {
 	time.Sleep(w.upTo(20 * time.Millisecond))
 	waiting, cancel := context.WithTimeout(ctx, 2*w.Lease)
 	defer cancel()
-	_, err := w.Once(waiting, w.pick(Jobs), time.Now().Truncate(100*time.Millisecond), func(*Hold) {})
+	if w.table && w.oneIn(2) {
+		return w.onceTx(waiting)
+	}
+	_, err := w.Once(waiting, w.pick(Jobs), tickNow(), func(*Hold) {})
 	return err
 }
 
@@ -94,6 +101,7 @@ func (w *worker) take(ctx context.Context, name string, m history.Mode, d time.D
 	defer cancel()
 	switch {
 	case way == 3:
+		call.noteQueue()
 		return w.Locker.Do(waiting, name, use, call.Options...)
 	case way == 4 && m == history.Exclusive:
 		return w.Locker.Lead(waiting, name, use)
@@ -113,7 +121,7 @@ func (w *worker) use(h *Hold, d time.Duration) {
 	if h.call.mode != history.Permit && w.oneIn(16) {
 		w.reenter(h)
 	}
-	guards := w.table && w.oneIn(3) && (h.call.mode == history.Permit || h.Read(ctx) == nil)
+	guards := w.table && w.oneIn(2) && (h.call.mode == history.Permit || h.Read(ctx) == nil)
 	h.Keep(d)
 	if guards || !w.table {
 		w.reach(BeforeGuard, h.Name())
@@ -121,7 +129,7 @@ func (w *worker) use(h *Hold, d time.Duration) {
 	switch {
 	case !guards:
 	case h.call.mode == history.Exclusive && w.oneIn(4):
-		_ = h.InTx(ctx, w.DB, w.isolation(), h.Pay) // the ledger says what became of it
+		committed(h.InTx(ctx, w.DB, w.isolation(), h.Pay), h)
 	default:
 		w.transact(ctx, h, d/4)
 	}
@@ -143,11 +151,24 @@ func (w *worker) reenter(h *Hold) {
 	_ = w.Judge(inner.Release(ctx))
 }
 
+// isolation is the server's default for half of the transactions.
 func (w *worker) isolation() *sql.TxOptions {
-	if w.SQLite {
-		return nil
+	if w.SQLite || w.oneIn(2) {
+		return new(sql.TxOptions)
 	}
 	return &sql.TxOptions{Isolation: []sql.IsolationLevel{sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}[w.IntN(3)]}
+}
+
+// under runs fn under a name.
+func (w *worker) under(ctx context.Context, call *Call, name string, fn func(*Hold) error) error {
+	h, err := call.Acquire(ctx, name)
+	if err != nil {
+		return err
+	}
+	err = fn(h)
+	h.Holds()
+	_ = w.Judge(h.Release(ctx))
+	return err
 }
 
 // transact works as the most careless caller would, who relies on the guard
@@ -169,32 +190,8 @@ func (w *worker) transact(ctx context.Context, h *Hold, dawdle time.Duration) {
 		time.Sleep(dawdle)
 	}
 	if h.Work(ctx, tx) == nil {
-		_ = tx.Commit()
+		committed(tx.Commit(), h)
 	}
-}
-
-func (w *worker) acquireAll(ctx context.Context) error {
-	call := w.Call(history.Exclusive)
-	set, err := w.Locker.AcquireAll(ctx, []string{w.pick(Fast), w.pick(Fast), w.pick(Fast)})
-	if err != nil {
-		return err
-	}
-	var holds []*Hold
-	for _, lock := range set.Locks() {
-		holds = append(holds, call.Got(lock))
-	}
-	if w.table && !slices.ContainsFunc(holds, func(h *Hold) bool { return h.Read(ctx) != nil }) {
-		_ = set.InTx(ctx, w.DB, w.isolation(), func(ctx context.Context, tx *sql.Tx) (err error) {
-			for i := 0; i < len(holds) && err == nil; i++ {
-				err = holds[i].Pay(ctx, tx)
-			}
-			return err
-		})
-	}
-	for _, h := range holds {
-		h.Holds()
-	}
-	return set.Release(ctx)
 }
 
 func (w *worker) lockTx(ctx context.Context) error {
@@ -209,7 +206,7 @@ func (w *worker) lockTx(ctx context.Context) error {
 	}
 	tx, err := w.DB.BeginTx(ctx, level)
 	if err != nil {
-		return sqllock.ErrUnavailable // not an error of the library's
+		return errJudged
 	}
 	defer func() { _ = tx.Rollback() }()
 	if err := sqllock.LockTx(ctx, w.DB, tx, name, call.Options...); err != nil {

@@ -17,7 +17,12 @@ var (
 	Fast    = Family{"fast", 6}
 	Permits = Family{"permits", 2}
 	Jobs    = Family{"job", 2}
+	Pair    = Family{"pair", 2}
+	Shards  = Family{"shard", 5}
 )
+
+// Busy returns the names of n busy workers.
+func Busy(n int) []string { return Family{"busy", n}.Names() }
 
 // Names returns all names of the family.
 func (f Family) Names() (names []string) {
@@ -33,5 +38,5 @@ func (w *worker) pick(f Family) string { return fmt.Sprint(f.prefix, w.IntN(f.si
 // the reaper's retention, so the row of a row lock is deleted and made again.
 func (w *worker) idleName() string {
 	const spells = 32
-	return w.pick(Family{fmt.Sprint("idle", time.Now().Unix()/2%spells, "-"), 32 * (1 + w.Wide)})
+	return w.pick(Family{fmt.Sprint("idle", time.Now().Unix()/2%spells, "-"), 32})
 }

@@ -23,21 +23,21 @@ import (
 
 // Orders is what a client process is told.
 type Orders struct {
-	URL      string
 	Strategy string
 	SQLite   bool
 	Postgres bool
 	Client   int
 	Seed     uint64
 	Lease    time.Duration
-	Rest     time.Duration // the longest pause between two calls of a worker
-	Wide     int           // how many workers take names that are seldom busy
+	Rest     time.Duration // the longest pause between two calls for a busy name
+	Busy     int           // how many names are busy
 }
 
 // The signals that a client process obeys. After one that names a moment, the
 // next worker to get there says history.Reached, and waits for a line of input.
 const (
 	FillPool    = syscall.SIGUSR1
+	Crowd       = syscall.SIGWINCH
 	BeforeGuard = syscall.SIGUSR2 // it has its grant, and has read what it will write back
 	AfterGuard  = syscall.SIGHUP  // it has guarded, or called LockTx, and not yet committed
 )
@@ -59,13 +59,10 @@ type process struct {
 func Run(o Orders, d driver.Driver, db *sql.DB) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	if o.Strategy == "row" {
-		o.Wide = min(o.Wide, maxWideRows)
-	}
 	var output sync.Mutex
 	encoder := json.NewEncoder(os.Stdout)
 	p := &process{Orders: o, born: history.Now(), table: db != nil && o.Strategy == "", input: make(chan struct{}), Client: &Client{
-		ID: o.Client, DB: db, Locker: sqllock.New(d, sqllock.WithLease(o.Lease), sqllock.WithLogger(Quiet)),
+		ID: o.Client, DB: db, Postgres: o.Postgres, Locker: sqllock.New(d, sqllock.WithLease(o.Lease), sqllock.WithLogger(Quiet)),
 		Record: func(e history.Event) {
 			output.Lock()
 			defer output.Unlock()
@@ -77,7 +74,7 @@ func Run(o Orders, d driver.Driver, db *sql.DB) {
 		db.SetMaxIdleConns(p.poolSize())
 	}
 	signals := make(chan os.Signal, 4)
-	signal.Notify(signals, FillPool, BeforeGuard, AfterGuard)
+	signal.Notify(signals, FillPool, Crowd, BeforeGuard, AfterGuard)
 	fmt.Println("ready")
 
 	// These end with the process.
@@ -86,16 +83,27 @@ func Run(o Orders, d driver.Driver, db *sql.DB) {
 	go Witness(ctx, o.Lease, o.Client, p.Record, func() error { return nil })
 
 	var workers sync.WaitGroup
-	for i, work := range p.jobs() {
-		w := &worker{p, rand.New(rand.NewPCG(o.Seed, uint64(o.Client*1000+i)))}
+	seeds := rand.New(rand.NewPCG(o.Seed, uint64(o.Client)))
+	start := func(work job, rest time.Duration) {
+		w := &worker{p, rand.New(rand.NewPCG(o.Seed, seeds.Uint64()))}
 		workers.Go(func() {
 			for ctx.Err() == nil {
 				if p.Judge(work(w, ctx)) != nil {
 					time.Sleep(10 * time.Millisecond)
 				}
-				time.Sleep(w.upTo(o.Rest))
+				time.Sleep(w.upTo(rest))
 			}
 		})
+	}
+	rest := 50 * time.Millisecond
+	if o.SQLite { // it runs in the clients, where the race detector makes it slow
+		rest, o.Rest = 5*rest, 5*o.Rest
+	}
+	for _, work := range p.jobs() {
+		start(work, rest)
+	}
+	for _, name := range Busy(o.Busy) {
+		start(func(w *worker, ctx context.Context) error { return w.busy(ctx, name) }, o.Rest)
 	}
 	workers.Wait()
 	closing, cancel := context.WithTimeout(context.Background(), o.Lease)
@@ -103,17 +111,19 @@ func Run(o Orders, d driver.Driver, db *sql.DB) {
 	_ = p.Locker.Close(closing) // its store may be down
 }
 
-// maxWideRows is small, since each row lock takes a connection.
-const maxWideRows = 2
-
 // poolSize has room for a row lock for each worker.
-func (p *process) poolSize() int { return 14 + min(p.Wide, maxWideRows) }
+func (p *process) poolSize() int { return 14 + p.Busy }
 
 func (p *process) obey(ctx context.Context, signals <-chan os.Signal) {
 	for s := range signals {
-		if s == FillPool {
-			p.fillPool(ctx)
-		} else {
+		switch s {
+		case FillPool:
+			full, cancel := context.WithTimeout(ctx, p.Lease*3/2)
+			p.FillPool(full, 2*p.poolSize())
+			cancel()
+		case Crowd:
+			go p.crowd(ctx)
+		default:
 			p.aim.Store(int32(s.(syscall.Signal)))
 		}
 	}
@@ -135,21 +145,6 @@ func (p *process) reach(moment syscall.Signal, name string) {
 	}
 }
 
-func (p *process) fillPool(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, p.Lease*3/2)
-	defer cancel()
-	var hogs sync.WaitGroup
-	for range 2 * p.poolSize() {
-		hogs.Go(func() {
-			if conn, err := p.DB.Conn(ctx); err == nil {
-				<-ctx.Done()
-				_ = conn.Close()
-			}
-		})
-	}
-	hogs.Wait()
-}
-
 // Witness records trouble for a client, or with 0 for all, whenever probe fails
 // or the machine is too busy to run it on time. It returns when ctx ends.
 func Witness(ctx context.Context, lease time.Duration, client int, record func(history.Event), probe func() error) {
@@ -165,10 +160,9 @@ func Witness(ctx context.Context, lease time.Duration, client int, record func(h
 }
 
 // Reap sweeps twice a lease, with the shortest retention, until ctx ends.
-func Reap(ctx context.Context, db *sql.DB, lease time.Duration, deleted func(int)) {
+func Reap(ctx context.Context, db *sql.DB, lease time.Duration) {
 	sweeper := reaper.New(db, reaper.WithLogger(Quiet), reaper.WithRetention(time.Minute))
 	for ; ctx.Err() == nil; time.Sleep(lease / 2) {
-		result, _ := sweeper.Sweep(ctx) // its server may be down
-		deleted(result.Deleted)
+		_, _ = sweeper.Sweep(ctx) // its server may be down
 	}
 }

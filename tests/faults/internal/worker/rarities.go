@@ -15,7 +15,10 @@ func (w *worker) rarities(ctx context.Context) error {
 	time.Sleep(w.upTo(20 * time.Millisecond))
 	waiting, cancel := context.WithTimeout(ctx, 2*w.Lease)
 	defer cancel()
-	calls := []job{(*worker).acquireAll, (*worker).acquireAny, (*worker).handOver, (*worker).minHold, (*worker).extend, (*worker).holders}
+	calls := []job{
+		(*worker).acquireAll, (*worker).acquireAll, (*worker).acquireAny, (*worker).handOver, (*worker).minHold, (*worker).extend,
+		(*worker).holders, (*worker).maxHold, (*worker).ifToken, (*worker).wanted,
+	}
 	if err := calls[w.IntN(len(calls))](w, waiting); !errors.Is(err, errors.ErrUnsupported) { // not every backend has them
 		return err
 	}
@@ -33,19 +36,8 @@ func (w *worker) acquireAny(ctx context.Context) error {
 	return h.Release(ctx)
 }
 
-// with runs fn under a fast name.
-func (w *worker) with(ctx context.Context, call *Call, fn func(*Hold) error) error {
-	h, err := call.Acquire(ctx, w.pick(Fast))
-	if err != nil {
-		return err
-	}
-	err = fn(h)
-	_ = w.Judge(h.Release(ctx))
-	return err
-}
-
 func (w *worker) handOver(ctx context.Context) error {
-	return w.with(ctx, w.Call(w.mode()), func(h *Hold) error {
+	return w.under(ctx, w.Call(w.mode()), w.pick(Fast), func(h *Hold) error {
 		handle, err := h.Detach(ctx, w.Lease/2)
 		if err != nil {
 			return err
@@ -81,7 +73,7 @@ func (c *Client) MinHold(d time.Duration, opts ...sqllock.Option) *Call {
 }
 
 func (w *worker) minHold(ctx context.Context) error {
-	return w.with(ctx, w.MinHold(20*time.Millisecond), func(*Hold) error { return nil })
+	return w.under(ctx, w.MinHold(20*time.Millisecond), w.pick(Fast), func(*Hold) error { return nil })
 }
 
 func (w *worker) extend(ctx context.Context) error {
@@ -99,11 +91,61 @@ func (w *worker) extend(ctx context.Context) error {
 
 // holders counts a grant that is not listed as lost.
 func (w *worker) holders(ctx context.Context) error {
-	return w.with(ctx, w.Call(w.mode()), func(h *Hold) error {
+	return w.under(ctx, w.Call(w.mode()), w.pick(Fast), func(h *Hold) error {
 		infos, err := w.Locker.Holders(ctx, h.Name())
 		if err == nil && !slices.ContainsFunc(infos, func(i sqllock.Info) bool { return i.Token == h.Token() }) {
 			h.noteLoss(sqllock.ErrLost)
 		}
 		return err
+	})
+}
+
+// maxHold keeps a name for longer than it may.
+func (w *worker) maxHold(ctx context.Context) error {
+	limit := w.Lease / 5
+	call := w.Call(history.Exclusive, sqllock.WithMaxHold(limit))
+	call.Fixed = true
+	return w.under(ctx, call, w.pick(Slow), func(h *Hold) error {
+		granted := history.Now()
+		if h.Keep(2 * limit); h.Until > granted+limit {
+			w.Broke(history.ToldInTime, "%q was held for %v, with a limit of %v", h.Name(), h.Until-granted, limit)
+		}
+		return nil
+	})
+}
+
+// ifToken aims at a grant that is over. Nothing excuses a holder that it hits.
+func (w *worker) ifToken(ctx context.Context) error {
+	var past *Hold
+	if err := w.under(ctx, w.Call(history.Exclusive), w.pick(Slow), func(h *Hold) error { past = h; return nil }); err != nil {
+		return err
+	}
+	time.Sleep(w.upTo(20 * time.Millisecond))
+	if w.oneIn(2) {
+		return w.Locker.Revoke(ctx, past.Name(), sqllock.IfToken(past.Token()))
+	}
+	return w.Locker.ForceRelease(ctx, past.Name(), sqllock.IfToken(past.Token()))
+}
+
+// wanted holds a name until another asks for it.
+func (w *worker) wanted(ctx context.Context) error {
+	return w.under(ctx, w.Call(history.Exclusive), w.pick(Slow), func(h *Hold) error {
+		ctx, cancel := context.WithTimeout(ctx, w.Lease/2)
+		defer cancel()
+		return h.Wanted(ctx)
+	})
+}
+
+// balance works on its share of some names for a while, and then leaves the group.
+func (w *worker) balance(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, w.Lease+w.upTo(5*w.Lease))
+	defer cancel()
+	call := w.Call(history.Exclusive)
+	return w.Locker.Balance(ctx, "shards", Shards.Names(), func(ctx context.Context, lock *sqllock.Lock) error {
+		for h := call.Got(lock); h.Holds() && ctx.Err() == nil; {
+			time.Sleep(w.Lease / 20)
+		}
+		<-ctx.Done()
+		return nil
 	})
 }
