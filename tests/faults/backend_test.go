@@ -54,6 +54,7 @@ func isSQL(b *backend) bool       { return b.store.IsSQL() }
 func isRedlock(b *backend) bool   { return b.store.Name == "redlock" }
 func remoteTable(b *backend) bool { return isTable(b) && networked(b) }
 func rigged(b *backend) bool      { return b.site.rigged && b.store.Target == targets.Postgres }
+func loneRedis(b *backend) bool   { return b.store.Kind == servers.Redis && len(b.site.servers) == 1 }
 func ordered(b *backend) bool     { return isTable(b) || b.store.Kind == servers.ZooKeeper }
 
 // inTx reports whether its holders keep transactions open, by Guard or LockTx.

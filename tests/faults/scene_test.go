@@ -48,6 +48,9 @@ var forever = sqllock.WithLease(check.LongLease)
 
 func nothing(*worker.Hold) {}
 
+// soloScenes crash the server, so they come after the others.
+var soloScenes = []scene{{"undone release", rigged, undoneRelease}, {"stock restart", loneRedis, stockRestart}}
+
 // playScenes plays the scenes side by side, since they mostly wait.
 func (b *backend) playScenes(t *testing.T) {
 	var playing sync.WaitGroup

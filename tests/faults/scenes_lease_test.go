@@ -3,6 +3,7 @@ package faults_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,11 +11,14 @@ import (
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/faults/internal/history"
 	"github.com/locks/locks/tests/faults/internal/worker"
+	"github.com/locks/locks/tests/internal/check"
+	"github.com/locks/locks/tests/internal/servers"
 )
 
 // leaseScenes are about who holds a name, and for how long.
 var leaseScenes = []scene{
 	{"slow grant", oneEntry, slowGrant},
+	{"stale grant", all(keeps, oneEntry), staleGrant},
 	{"slow renewal", oneEntry, slowRenewal},
 	{"cut off", networked, cutOff},
 	{"stalled successor", leased, stalledSuccessor},
@@ -55,6 +59,33 @@ func slowGrant(s *stage) {
 	call := a.Call(history.Exclusive, sqllock.WithLease(long), sqllock.WithoutRenewal())
 	call.Fixed = true
 	s.outlast(a.takeWith(call), b)
+}
+
+// The reply that grants a lease comes when that is over.
+func staleGrant(s *stage) {
+	a := s.actor()
+	held := a.proxies[0].HoldReply(carrying(s.name))
+	defer held.Deliver()
+	w := a.ask(a.Call(history.Exclusive))
+	s.await("a grant", held.Caught)
+	time.Sleep(s.lease)
+	held.Deliver()
+	w.hold()
+}
+
+// Redis comes back from a crash with its stock settings, and so without its locks.
+func stockRestart(s *stage) {
+	a, b, server := s.actor(), s.actor(), s.site.servers[0]
+	restart := func(command []string) {
+		server.Crash()
+		server.Command = command
+		check.OK(s.t, server.Start())
+	}
+	h := a.take(history.Exclusive, sqllock.WithLease(30*time.Second))
+	defer restart(server.Command)
+	restart(slices.Concat(server.Command, servers.StockRedis))
+	b.attempt(history.Exclusive, s.lease)
+	h.Holds()
 }
 
 // A waiter is held up while the holder, in the same process, releases. It then

@@ -31,9 +31,6 @@ var queueScenes = []scene{
 	{"undone expiry", rigged, undoneExpiry},
 }
 
-// soloScenes crash the server, so they come after the others.
-var soloScenes = []scene{{"undone release", rigged, undoneRelease}}
-
 // beat keeps the actor's heartbeat going until the scene ends, by a lock of its own.
 func (a *actor) beat() {
 	s, leads := a.stage, make(chan struct{}, 1)

@@ -1,23 +1,36 @@
 package main
 
 import (
+	"os"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/locks/locks/tests/faults/internal/history"
 )
 
 func TestEveryBugStillApplies(t *testing.T) {
-	for i, b := range bugs {
-		if _, err := b.plant("../../.."); err != nil {
-			t.Errorf("%s: %v; mend it in tests/faults/mutants", b.name, err)
-		}
-		if slices.ContainsFunc(bugs[:i], func(other bug) bool { return other.name == b.name }) {
-			t.Errorf("there are two bugs named %s", b.name)
+	if _, _, err := plantAll("../../.."); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestEveryFlawOfTheModelIsPlanted(t *testing.T) {
+	script, err := os.ReadFile("../../model/run")
+	flaws := regexp.MustCompile(`(?m)^expect \w+ (\w+) clients`).FindAllStringSubmatch(string(script), -1)
+	if len(flaws) == 0 {
+		t.Fatalf("found no flaws: %v", err)
+	}
+	for _, flaw := range flaws {
+		if name := strings.ReplaceAll(flaw[1], "_", "-"); !slices.ContainsFunc(modelBugs, func(b bug) bool { return b.name == name }) {
+			t.Errorf("there is no bug named %s", name)
 		}
 	}
 }
 
 func TestOnlyTheRightFailureIsACatch(t *testing.T) {
-	c := check{test: "TestA/b", says: []string{"broken: tokens rise"}}
+	c := check{"TestA/b", []history.Rule{history.TokensRise}}
 	for name, run := range map[string]struct {
 		output         string
 		failed, caught bool
