@@ -97,12 +97,20 @@ var commonFaults = []fault{
 
 // fullServer leaves the clients the connections that they have.
 var fullServer = fault{"full server", alone, isTable, func(r *run, _ *seat, _ *rand.Rand) {
-	for {
+	for first := true; ; first = false {
 		conn, err := r.db.Conn(r.t.Context())
 		if err != nil {
 			break
 		}
 		defer func() { _ = conn.Close() }()
+		if first && !r.store.IsPostgres() { // which spares hundreds of connections
+			run := func(statement string) {
+				_, err := conn.ExecContext(r.t.Context(), statement)
+				check.OK(r.t, err)
+			}
+			run("SET @usual = @@max_connections, GLOBAL max_connections = 10")
+			defer run("SET GLOBAL max_connections = @usual")
+		}
 	}
 	time.Sleep(3 * lease / 2)
 }}

@@ -82,8 +82,10 @@ func (r *run) inject(f fault, s *seat, random *rand.Rand) {
 	r.Add(history.Event{Kind: history.Injured, Client: s.client, At: trouble.From, Note: f.name})
 	f.inject(r, s, random)
 	trouble.At = history.Now()
+	if took := trouble.At - trouble.From; took > 5*lease {
+		r.t.Logf("%s took %v", f.name, took.Round(time.Millisecond))
+	}
 	if f.hinders == everyone {
-		r.t.Logf("%s took %v", f.name, (trouble.At - trouble.From).Round(time.Millisecond))
 		trouble.Client, trouble.At = 0, trouble.At+r.site.recovery
 	}
 	if f.hinders != nobody && f.hinders != alone {
