@@ -18,6 +18,7 @@ var callScenes = []scene{
 	{"stale set", isTable, staleSet},
 	{"crossed sets", always, crossedSets},
 	{"open LockTx", func(b *backend) bool { return inTx(b) && networked(b) }, openLockTx},
+	{"late LockTx", remoteTable, lateLockTx},
 	{"unnoticed loss", isTable, unnoticedLoss},
 	{"cycle", isTable, cycle},
 }
@@ -127,6 +128,18 @@ func openLockTx(s *stage) {
 	if next == nil {
 		b.take(history.Exclusive)
 	}
+}
+
+// The lock table has the name, and a transaction wants it.
+func lateLockTx(s *stage) {
+	a, b := s.actor(), s.actor()
+	h, call := b.take(history.Exclusive, forever), a.Call(history.Exclusive, sqllock.WithMaxWait(s.lease/3))
+	tx := a.begin()
+	defer func() { _ = tx.Rollback() }()
+	if a.Judge(sqllock.LockTx(s.ctx, a.DB, tx, s.name, call.Options...)) == nil {
+		s.ok(call.Granted(s.name, 0).Guarding(s.ctx, tx))
+	}
+	h.Holds()
 }
 
 // A lock ends under a callback, and only its release can find that out.
