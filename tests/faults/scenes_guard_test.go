@@ -100,7 +100,13 @@ func openGuard(s *stage, m history.Mode) {
 			s.ok(permit.Release(s.ctx))
 		}
 	}
-	if next := b.attempt(history.Exclusive, s.lease/3); next != nil {
+	next := b.attempt(history.Exclusive, s.lease/3)
+	if next == nil && networked(s.backend) { // a try waits for its answer, however slow the machine is
+		var err error
+		next, err = b.Call(history.Exclusive, forever, sqllock.WithMaxWait(0)).Acquire(s.ctx, s.name)
+		_ = b.Judge(err)
+	}
+	if next != nil {
 		s.ok(next.Read(s.ctx))
 	}
 	s.ok(h.Guarding(s.ctx, tx))
