@@ -216,3 +216,15 @@ func TestNoGrantWithoutTheStandby(t *testing.T) {
 		}
 	}
 }
+
+// whenQueued returns an option for a call, and a channel that is closed when
+// the store has told that call that the name is busy.
+func whenQueued() (sqllock.Option, <-chan struct{}) {
+	queued := make(chan struct{})
+	signal := sync.OnceFunc(func() { close(queued) })
+	return sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
+		if e.Kind == sqllock.EventBusy {
+			signal()
+		}
+	}), queued
+}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/tests/faults/internal/history"
@@ -96,7 +97,18 @@ func crossedSets(s *stage) {
 	s.ok(err)
 	for _, names := range [][]string{{s.name, s.other}, {s.other, s.name}} {
 		a := s.actor()
-		observer, queued := whenQueued()
+		queued := make(chan struct{})
+		signal := sync.OnceFunc(func() { close(queued) })
+		dawdle := sync.OnceFunc(func() { time.Sleep(s.lease / 2) }) // so that the other takes its first name too
+		observer := sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
+			switch e.Kind {
+			case sqllock.EventBusy:
+				signal()
+			case sqllock.EventAcquired:
+				dawdle()
+			default:
+			}
+		})
 		s.meanwhile(func(ctx context.Context) {
 			set, err := a.Locker.AcquireAll(ctx, names, forever, observer, sqllock.WithMaxWait(4*s.lease))
 			if err == nil {
