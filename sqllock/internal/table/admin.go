@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/locks/locks/dialect"
 	"github.com/locks/locks/internal/queue"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
@@ -18,8 +20,20 @@ func (t *Table) ask(ctx context.Context, fn step) error {
 	return persist(ctx, func() error { return t.do(ctx, fn) })
 }
 
+// read is ask for a step that only reads, which a replica may answer.
+func (t *Table) read(ctx context.Context, fn step) error {
+	detect := func(ctx context.Context, conn *sql.Conn) (store.Dialect, error) {
+		d, err := t.detect(ctx, conn)
+		if errors.Is(err, store.ErrReplica) {
+			return dialect.Inspect(ctx, t.db, conn, t.schema)
+		}
+		return d, err
+	}
+	return persist(ctx, func() error { return t.pool.Do(ctx, patience, detect, fn) })
+}
+
 func (t *Table) queues(ctx context.Context, names []string) (queues []queue.Queue, err error) {
-	err = t.ask(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+	err = t.read(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
 		queues, err = d.Queues(ctx, conn, names)
 		return err
 	})
@@ -46,7 +60,7 @@ func (*Table) Queues() {}
 // List implements driver.Inspector.
 func (t *Table) List(ctx context.Context, prefix string) (infos []driver.Info, err error) {
 	for from, more := prefix, true; more && err == nil; more = from != "" {
-		err = t.ask(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
+		err = t.read(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error {
 			queues, next, err := d.Page(ctx, conn, from, queue.End(prefix))
 			if err == nil {
 				infos, from = describe(infos, queues), next
