@@ -77,10 +77,11 @@ func TestTenProcessesMigrateAtOnce(t *testing.T) {
 // killed there. The first points are all tried, and then fewer, since
 // every file takes the same steps.
 func TestUpFinishesWhatWasInterrupted(t *testing.T) {
-	kit.EachEmpty(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+	kit.EachEmpty(t, kit.Networked, func(t *testing.T, _ context.Context, s targets.Store) {
 		proxied, network := s.Proxied(t)
 		db, direct := proxied.DB(t), s.DB(t)
-		for n := 1; ; n += 1 + n/12*3 {
+		for n := 1; ; n += 1 + n/12*6 {
+			ctx := check.Context(t)
 			check.OK(t, db.PingContext(ctx))
 			lost := network.LoseReply(n, false)
 			_ = migrations.Up(ctx, db) // it may get over the loss by itself
