@@ -145,11 +145,11 @@ func TestReaperOutlastsARefusalOnlyOnceItHasWorked(t *testing.T) {
 		var run errgroup.Group
 		run.Go(func() error { return r.Run(running) })
 		check.OK(t, check.Receive(t, "a sweep", sweeps))
-		check.OK(t, s.Exec("ALTER TABLE sqllock_locks SET UNLOGGED"))
+		check.OK(t, s.Exec("ALTER TABLE sqllock_heartbeats RENAME beat_at TO beaten"))
 		check.Is(t, reaper.New(s.DB(t), quiet).Run(ctx), errors.ErrUnsupported)
 		for check.Receive(t, "a refusal", sweeps) == nil {
 		}
-		check.OK(t, s.Exec("ALTER TABLE sqllock_locks SET LOGGED"))
+		check.OK(t, s.Exec("ALTER TABLE sqllock_heartbeats RENAME beaten TO beat_at"))
 		for check.Receive(t, "a sweep that works", sweeps) != nil {
 		}
 		stop()
