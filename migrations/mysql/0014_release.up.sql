@@ -70,7 +70,7 @@ BEGIN
                 IF v_found THEN
                     DELETE FROM sqllock_locks WHERE name = v_name AND position = v_position;
                 ELSE
-                    UPDATE sqllock_locks SET heartbeat = NULL, expires_at = UTC_TIMESTAMP(6), ended = p_why
+                    UPDATE sqllock_locks FORCE INDEX (PRIMARY) SET heartbeat = NULL, expires_at = UTC_TIMESTAMP(6), ended = p_why
                     WHERE name = v_name AND position = v_position AND (heartbeat IS NOT NULL OR expires_at > UTC_TIMESTAMP(6));
                 END IF;
             END IF;

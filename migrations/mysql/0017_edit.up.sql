@@ -57,7 +57,7 @@ BEGIN
         ELSE
             -- An eager row may have a guard by now, so its version stays.
             SET v_outcome = 'done', v_version = v_version - (v_confirms AND v_state = 'waiting');
-            UPDATE sqllock_locks SET version = v_version, state = IF(v_confirms, 'granted', state), lease = IF(v_confirms, v_span, lease),
+            UPDATE sqllock_locks FORCE INDEX (PRIMARY) SET version = v_version, state = IF(v_confirms, 'granted', state), lease = IF(v_confirms, v_span, lease),
                 since = IF(v_confirms AND v_state <> 'granted', UTC_TIMESTAMP(6), since),
                 under = IF(v_action = 'under', JSON_UNQUOTE(JSON_EXTRACT(p_rows, CONCAT('$[', v_i - 1, '].under'))), IF(v_confirms, NULL, under)),
                 expires_at = CASE WHEN v_action IN ('keep', 'detach') THEN UTC_TIMESTAMP(6) + INTERVAL v_span MICROSECOND

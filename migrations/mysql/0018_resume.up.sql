@@ -31,11 +31,11 @@ BEGIN
                 LEAVE waiter;
             END IF;
             CALL sqllock_draw_v1(p_name, v_later);
-            UPDATE sqllock_locks SET token = v_later WHERE name = p_name AND position = v_behind AND state <> 'granted';
+            UPDATE sqllock_locks FORCE INDEX (PRIMARY) SET token = v_later WHERE name = p_name AND position = v_behind AND state <> 'granted';
         END LOOP;
     END IF;
     IF v_free THEN
-        UPDATE sqllock_locks SET id = p_id, version = v_version, owner = CONVERT(p_owner USING utf8mb4), token = v_token, since = UTC_TIMESTAMP(6), lease = p_lease,
+        UPDATE sqllock_locks FORCE INDEX (PRIMARY) SET id = p_id, version = v_version, owner = CONVERT(p_owner USING utf8mb4), token = v_token, since = UTC_TIMESTAMP(6), lease = p_lease,
             expires_at = GREATEST(IF(v_id = p_id, expires_at, UTC_TIMESTAMP(6)), UTC_TIMESTAMP(6) + INTERVAL p_lease MICROSECOND),
             heartbeat = IF(p_fixed, NULL, p_heartbeat)
         WHERE name = p_name AND position = v_position;
