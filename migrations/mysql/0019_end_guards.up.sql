@@ -9,9 +9,17 @@ BEGIN
     DECLARE CONTINUE HANDLER FOR 1205, 3572 SET v_guards = TRUE;
     DECLARE EXIT HANDLER FOR 1095, 1227 SET o_outcome = 'denied';
 
-    SET o_outcome = 'denied';
+    -- With no lock there, the row is another expiry's, or a read-only guard shares it.
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    START TRANSACTION;
+    /*M! SET STATEMENT innodb_lock_wait_timeout = 0 FOR */
+    SELECT COUNT(*) INTO v_unused FROM sqllock_sessions WHERE position = p_position FOR UPDATE /*!80000 NOWAIT */;
+    SELECT IF(v_guards OR COUNT(*) > 0, 'denied', 'locked') INTO o_outcome FROM sqllock_locks FORCE INDEX (guard)
+    WHERE position = p_position /*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */ SKIP LOCKED;
+    COMMIT AND NO CHAIN NO RELEASE;
+
     OPEN sessions;
-    candidate: LOOP
+    candidate: WHILE o_outcome <> 'locked' DO
         SET v_session = NULL, v_guards = FALSE;
         FETCH sessions INTO v_session;
         IF v_session IS NULL THEN
@@ -26,5 +34,5 @@ BEGIN
             KILL CONNECTION v_session;
             SET o_outcome = 'ended';
         END IF;
-    END LOOP;
+    END WHILE;
 END;

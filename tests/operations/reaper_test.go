@@ -28,8 +28,6 @@ import (
 
 var quiet = reaper.WithLogger(slog.New(slog.DiscardHandler))
 
-const longAgo = "'2020-01-01 00:00:00'"
-
 // sweepOnce returns the counts of a sweep, and its log.
 func sweepOnce(ctx context.Context, t *testing.T, s targets.Store) (reaper.Result, string) {
 	t.Helper()
