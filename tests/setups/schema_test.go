@@ -29,15 +29,15 @@ func TestSessionStateMovesNoLock(t *testing.T) {
 		table := targets.LockerOn(t, sqllock.Table(db))
 		mine := kit.Free(ctx, t, table, "mine")
 		kit.Free(ctx, t, s.Locker(t), "n")
-		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(s.DB(t))), "n")
+		kit.Free(ctx, t, targets.LockerOn(t, sqllock.Rows(s.DB(t))), "row")
 
 		check.Exec(t, db, use(s, tenant))
 		kit.Busy(ctx, t, table, "n")
 		db.SetMaxOpenConns(2) // a row lock may not take the only one
-		kit.Busy(ctx, t, targets.LockerOn(t, sqllock.Rows(db)), "n")
+		kit.Busy(ctx, t, targets.LockerOn(t, sqllock.Rows(db)), "row")
 		db.SetMaxOpenConns(1)
 		tx := check.Begin(t, db, sql.LevelDefault)
-		check.Is(t, sqllock.TryLockTx(ctx, db, tx, "n"), sqllock.ErrLocked)
+		check.Is(t, sqllock.TryLockTx(ctx, db, tx, "row"), sqllock.ErrLocked)
 		check.OK(t, mine.Guard(ctx, tx))
 		check.OK(t, tx.Rollback())
 		check.OK(t, mine.Release(ctx))

@@ -78,7 +78,7 @@ func (t *Table) acquire(ctx context.Context, reqs []driver.Request, how store.Ho
 		}
 	}
 	if clean && !refused {
-		err = fmt.Errorf("%w (%w)", err, driver.ErrNotSent)
+		err = fmt.Errorf("%w (%w)", t.pool.Blame(err), driver.ErrNotSent)
 	}
 	return nil, err
 }
