@@ -76,10 +76,13 @@ func buy(ctx context.Context, db *sql.DB, buyer int) error {
 // sell serves one buyer until nothing is left. A lock that was lost has sold nothing.
 func sell(ctx context.Context, db *sql.DB, buyer int) error {
 	for {
-		err := buy(ctx, db, buyer)
-		if errors.Is(err, errSoldOut) {
+		switch err := buy(ctx, db, buyer); {
+		case errors.Is(err, errSoldOut):
 			return nil
-		} else if err != nil && !errors.Is(err, sqllock.ErrLost) {
+		case errors.Is(err, sqllock.ErrUnavailable): // as when every seller logs in at once
+			log.Print(err)
+			time.Sleep(time.Second)
+		case err != nil && !errors.Is(err, sqllock.ErrLost):
 			return err
 		}
 	}
