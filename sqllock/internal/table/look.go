@@ -17,7 +17,7 @@ const (
 	behindPause = 5 * time.Millisecond
 	// lookCost is the process's budget: its looks at queues that stand still are
 	// this far apart, on average.
-	lookCost = 1300 * time.Microsecond
+	lookCost = 1800 * time.Microsecond
 	// troublePause follows a failure, or a guard that cannot be ended.
 	troublePause = 250 * time.Millisecond
 	maxSpan      = 1000 // no permit holds with more rows ahead
