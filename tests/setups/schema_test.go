@@ -143,6 +143,11 @@ func TestTwoSchemasShareThreeConnectionsAndNoLock(t *testing.T) {
 		lower := newSchema(t, s, "tenant")
 		schemas := []string{lower, createSchema(t, s, strings.ToUpper(lower))}
 		db, other := s.DB(t), s.DB(t)
+		if s.Target == targets.MySQL { // which takes the procedures of the one for those of the other
+			check.OK(t, migrations.InSchema(lower).Up(ctx, other))
+			refused(t, migrations.InSchema(schemas[1]).Up(ctx, other), "only in case")
+			schemas[1] = newSchema(t, s, "other")
+		}
 		db.SetMaxIdleConns(100) // so that the pool keeps every connection that it ever needed
 		var held []*sqllock.Lock
 		for _, schema := range schemas {

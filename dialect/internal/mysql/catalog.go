@@ -53,6 +53,8 @@ const readCatalog = `SELECT /*+ SET_VAR(group_concat_max_len = 1000000) */
 		OR LOWER(variable_name) = 'group_replication_single_primary_mode' AND variable_value = 'OFF'),
 	` + mysqlClock + `, TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) NOT BETWEEN 0 AND 1000000,
 	CONCAT(@@read_only) NOT IN ('0', 'OFF') OR CONCAT(@@innodb_read_only) NOT IN ('0', 'OFF'),
+	EXISTS (SELECT 1 FROM information_schema.routines WHERE routine_name = 'sqllock_enqueue_v1' AND routine_schema <> s.schema_name
+		AND CONVERT(routine_schema USING utf8mb4) COLLATE utf8mb4_general_ci = CONVERT(s.schema_name USING utf8mb4) COLLATE utf8mb4_general_ci),
 	HEX(CONVERT(s.schema_name USING utf8mb4)), s.schema_name, (SELECT GROUP_CONCAT(fact) FROM (
 		SELECT JSON_ARRAY(table_name, _utf8mb4 'column', LOWER(column_name),
 			CONCAT_WS(_utf8mb4 ' ', CONVERT(column_type USING utf8mb4), IF(extra LIKE '%on update%', _utf8mb4 'on update', NULL))) AS fact
@@ -100,11 +102,12 @@ func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 	var (
 		r                          reading
 		autocommit, noRows, adrift bool
+		twin                       bool
 		clock, later               int64
 		mode, cluster              sql.NullString
 		inHex, spelled, facts      sql.NullString
 	)
-	if err := q.QueryRow(ctx, query).Scan(&autocommit, &mode, &noRows, &r.rollsBack, &r.chains, &cluster, &clock, &adrift, &r.Replica, &inHex, &spelled, &facts); err != nil {
+	if err := q.QueryRow(ctx, query).Scan(&autocommit, &mode, &noRows, &r.rollsBack, &r.chains, &cluster, &clock, &adrift, &r.Replica, &twin, &inHex, &spelled, &facts); err != nil {
 		return nil, err
 	}
 	if adrift { // a slow query looks the same, but its clock moves on
@@ -124,6 +127,10 @@ func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 	replicates, err := m.replicates(ctx, q)
 	if err != nil {
 		return nil, err
+	}
+	if twin && !m.mariadb { // a session's cache of procedures ignores case and accents
+		r.TableRefusal = stmt.Refuse("another database with sqllock's procedures has a name that differs from %q only in case or accents, "+
+			"and MySQL would run the one's procedures for the other; keep the locks in a database with another name", r.Schema)
 	}
 	r.modes = strings.Split(mode.String, ",")
 	switch {
