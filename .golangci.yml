@@ -16,7 +16,7 @@ linters:
       # These implement the interfaces of internal/store, which has their contracts.
       - path: ^dialect/internal/
         linters: [revive]
-        text: exported method Dialect\.\w+ should have comment
+        text: exported method (Dialect|Reader|Routines)\.\w+ should have comment
 formatters:
   enable: [gofmt]
 issues:

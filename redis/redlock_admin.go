@@ -82,7 +82,7 @@ func (d *redlock) ForceRelease(ctx context.Context, name string, token int64) er
 
 // takeAway learns the ids before it acts, so that a slow server cannot apply it
 // to the next holder.
-func (d *redlock) takeAway(ctx context.Context, how bool, name string, token int64) error {
+func (d *redlock) takeAway(ctx context.Context, forced bool, name string, token int64) error {
 	seen, err := survey(ctx, d, func(ctx context.Context, s server) (entry, error) {
 		e, _, err := readEntry(name, s.Do(ctx, inspectOp(name)))
 		return e, err
@@ -106,13 +106,13 @@ func (d *redlock) takeAway(ctx context.Context, how bool, name string, token int
 	}
 	_, err = survey(ctx, d, func(ctx context.Context, s server) (struct{}, error) {
 		for id, votes := range byGrant {
-			if how == force && d.mayHold(len(votes), len(seen)) {
+			if forced && d.mayHold(len(votes), len(seen)) {
 				// A vote that arrives late, and one on a server that this call
 				// misses, could make a majority again. A full server still deletes.
 				_ = s.void(ctx, name, id)
 			}
 			// Each server has its own SINCE, so the id alone must match.
-			if err := s.takeAway(ctx, how, name, id, 0, 0); err != nil {
+			if err := s.takeAway(ctx, forced, name, id, 0, 0); err != nil {
 				return struct{}{}, err
 			}
 		}

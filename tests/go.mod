@@ -98,9 +98,3 @@ require (
 )
 
 replace github.com/locks/locks => ../
-
-// These build only against release 1.
-ignore (
-	./faults/internal/oldclient
-	./internal/release1/client
-)

@@ -101,7 +101,9 @@ func writers() []subject {
 			a := l.account(target)
 			return func() section {
 				db := l.connect(a.Store).DB
-				return func(ctx context.Context, _ string, inside func()) error { return plainDeposit(ctx, db, " FOR UPDATE", inside) }
+				return func(ctx context.Context, _ string, inside func()) error {
+					return plainDeposit(ctx, db, " FOR UPDATE", inside)
+				}
 			}
 		}},
 	}

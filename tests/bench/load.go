@@ -135,7 +135,9 @@ type result struct {
 	waits         []time.Duration
 }
 
-func (r result) fairness() float64 { return float64(slices.Min(r.served)) / float64(slices.Max(r.served)) }
+func (r result) fairness() float64 {
+	return float64(slices.Min(r.served)) / float64(slices.Max(r.served))
+}
 
 // run gives each subject a turn in each round. The ratio is to the round's unit
 // or, if that is nil, to the first subject.

@@ -123,11 +123,6 @@ var worker = role("worker", func(ctx context.Context, l *sqllock.Locker, o order
 	return nil
 })
 
-// quickJob runs nothing under a minimum hold of Keep, and exits.
-var quickJob = role("quick job", func(ctx context.Context, l *sqllock.Locker, o order) error {
-	return l.Do(ctx, o.Name, func(context.Context, *sqllock.Lock) error { return nil }, sqllock.WithMinHold(o.Keep))
-})
-
 func number(t *testing.T, p *child.Process) int64 {
 	t.Helper()
 	n, err := strconv.ParseInt(check.Receive(t, "a number", p.Lines), 10, 64)

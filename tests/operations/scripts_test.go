@@ -129,7 +129,7 @@ func TestDumpAndRestore(t *testing.T) {
 			targets.MariaDB:  {{true, []string{"--routines"}}, {false, nil}},
 			targets.SQLite:   {{true, []string{".dump"}}},
 		}[s.Target] {
-			restored := s.Target.Empty(t)
+			restored := s.Empty(t)
 			pipe(t, restored, serverTool(t, s, serverTools[s.Target][1], "", d.flags...))
 			l := restored.Locker(t)
 			if !d.whole {
