@@ -1,5 +1,3 @@
-//go:build !release1
-
 package main
 
 import (
