@@ -73,16 +73,14 @@ func (b *backend) join(ctx context.Context, req driver.Request) (*contender, err
 	}
 	c := &contender{session: session{s, b}, id: req.ID, dir: dir, room: room, settled: make(chan struct{})}
 	c.hasDir = s.Reuse(c.dir)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.contenders[c.id] = c
+	b.contenders.Store(c.id, c)
 	return c, nil
 }
 
 func (b *backend) lookUp(id string) *contender {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.contenders[id]
+	found, _ := b.contenders.Load(id)
+	c, _ := found.(*contender)
+	return c
 }
 
 // advance takes the contender as far as it can go now.

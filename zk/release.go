@@ -40,19 +40,10 @@ func (c *contender) abandon() {
 	c.release.Do(func() {
 		s := c.session
 		if !s.Start(c.keepRemoving) {
-			c.unlist()
+			s.contenders.CompareAndDelete(c.id, c)
 		}
 		s.GiveBack()
 	})
-}
-
-func (c *contender) unlist() {
-	b := c.session.backend
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.contenders[c.id] == c {
-		delete(b.contenders, c.id)
-	}
 }
 
 func (c *contender) keepRemoving() {
@@ -67,7 +58,7 @@ func (c *contender) keepRemoving() {
 	if errors.Is(err, errNodeGone) && tries > 1 {
 		err = nil // the try that got no answer may have deleted it
 	}
-	c.unlist()
+	s.contenders.CompareAndDelete(c.id, c)
 	c.outcome = s.Explain(err)
 	if err == nil && c.revoked {
 		c.outcome = driver.ErrRevoked

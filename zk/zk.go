@@ -62,16 +62,14 @@ func New(servers []string, root string, options ...Option) driver.Driver {
 			config.Err = errors.Join(config.Err, o.apply(&config))
 		}
 	}
-	return &backend{layout: paths, config: config, pool: conn.NewPool(config), contenders: map[string]*contender{}}
+	return &backend{layout: paths, config: config, pool: conn.NewPool(config)}
 }
 
 type backend struct {
 	layout
-	config conn.Config
-	pool   *conn.Pool
-
-	mu         sync.Mutex
-	contenders map[string]*contender // by grant id
+	config     conn.Config
+	pool       *conn.Pool
+	contenders sync.Map // by grant id
 }
 
 // session is a ZooKeeper session with the driver's paths and settings.
