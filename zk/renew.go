@@ -3,6 +3,7 @@ package zk
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/go-zookeeper/zk"
@@ -32,12 +33,12 @@ func (b *backend) Renew(ctx context.Context, grants []driver.Grant) []error {
 			paths[n] = grants[i].Ref
 		}
 		wg.Go(func() {
-			checks, err := conn.Call(ctx, s.Session, func(ctx context.Context) ([]*conn.Write, error) { return s.renew(ctx, paths) })
+			checks, err := conn.Call(ctx, s.Session, func(ctx context.Context) ([]error, error) { return s.renew(ctx, paths) })
 			for n, i := range indexes {
 				if err != nil {
 					errs[i] = s.verdict(err)
 				} else {
-					errs[i] = s.verdict(s.Explain(checks[n].Err))
+					errs[i] = s.verdict(s.Explain(checks[n]))
 				}
 			}
 		})
@@ -46,21 +47,13 @@ func (b *backend) Renew(ctx context.Context, grants []driver.Grant) []error {
 	return errs
 }
 
-func (s session) renew(ctx context.Context, paths []string) ([]*conn.Write, error) {
+func (s session) renew(ctx context.Context, paths []string) ([]error, error) {
 	if err := s.ShowLife(ctx); err != nil {
 		return nil, err
 	}
-	checks := make([]*conn.Write, len(paths))
-	for i, path := range paths {
-		checks[i] = conn.NewWrite(path, conn.Check(path, unrevoked))
-	}
-	if err := s.WriteAll(checks); err != nil {
-		return nil, err
-	}
-	for _, w := range checks {
-		if conn.Dropped(w.Err) {
-			return nil, w.Err
-		}
+	checks := s.WriteEach(paths, func(path string) conn.Op { return conn.Check(path, unrevoked) })
+	if i := slices.IndexFunc(checks, conn.Dropped); i >= 0 {
+		return nil, checks[i]
 	}
 	return checks, nil
 }

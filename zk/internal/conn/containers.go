@@ -2,7 +2,6 @@ package conn
 
 import (
 	"errors"
-	"maps"
 	"path"
 	"slices"
 	"sync"
@@ -36,42 +35,37 @@ const sweepInterval = time.Second
 // spare is the containers that a session has lately left. The server removes
 // empty ones too, but by default only 10,000 a minute.
 type spare struct {
-	mu         sync.Mutex
-	young, old map[string]struct{}
+	mu   sync.Mutex
+	dirs map[string]bool // true if it was spare at the last sweep too
 }
 
 // Leave has the container dir deleted soon, if it is empty then.
 func (s *Session) Leave(dir string) {
-	p := &s.spare
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.young == nil {
-		p.young = map[string]struct{}{}
-	}
-	p.young[dir] = struct{}{}
+	s.spare.mu.Lock()
+	defer s.spare.mu.Unlock()
+	s.spare.dirs[dir] = false
 }
 
 // Reuse undoes Leave. It reports whether dir was left, and so is likely to exist.
 func (s *Session) Reuse(dir string) bool {
-	p := &s.spare
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	before := len(p.young) + len(p.old)
-	delete(p.young, dir)
-	delete(p.old, dir)
-	return len(p.young)+len(p.old) < before
+	s.spare.mu.Lock()
+	defer s.spare.mu.Unlock()
+	_, left := s.spare.dirs[dir]
+	delete(s.spare.dirs, dir)
+	return left
 }
 
 // due removes and returns those that were spare at the last call, or all.
-func (p *spare) due(all bool) map[string]struct{} {
+func (p *spare) due(all bool) (due []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	due := map[string]struct{}{}
-	maps.Copy(due, p.old)
-	p.old, p.young = p.young, nil
-	if all {
-		maps.Copy(due, p.old)
-		p.old = nil
+	for dir, old := range p.dirs {
+		if old || all {
+			due = append(due, dir)
+			delete(p.dirs, dir)
+		} else {
+			p.dirs[dir] = true
+		}
 	}
 	return due
 }
@@ -81,13 +75,9 @@ func (p *spare) due(all bool) map[string]struct{} {
 func (s *Session) sweep(all bool) {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
-	var writes []*Write
-	for dir := range s.spare.due(all) {
-		writes = append(writes, NewWrite(dir, Delete(dir)))
-	}
 	// In parts, so that no renewal queues behind them all.
-	for part := range slices.Chunk(writes, maxWrites*writeLanes) {
-		_ = s.WriteAll(part)
+	for part := range slices.Chunk(s.spare.due(all), maxWrites*writeLanes) {
+		_ = s.WriteEach(part, Delete)
 	}
 }
 

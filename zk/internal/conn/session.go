@@ -29,7 +29,7 @@ type Session struct {
 	dialer     *dialer
 	heartbeats heartbeats
 	acl        atomic.Pointer[rootACL]
-	writes     *batch.Coalescer[*Write]
+	writes     *batch.Coalescer[*write]
 
 	ctx     context.Context // ends with the session, and its cause says why
 	end     context.CancelCauseFunc
@@ -57,6 +57,7 @@ func (p *Pool) newSession(timeout time.Duration) (*Session, error) {
 	s := &Session{pool: p, asked: timeout, opened: make(chan struct{}), retired: make(chan struct{}), stopped: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
 	s.dialer = &dialer{ctx: s.ctx, end: s.end, dial: p.config.Dial, heartbeats: &s.heartbeats, watches: &s.watches}
+	s.spare.dirs = map[string]bool{}
 	s.writes = batch.New(writeLanes, maxWrites, s.commit)
 	c, events, err := zk.Connect(p.config.Servers, timeout,
 		zk.WithHostProvider(s.dialer), zk.WithDialer(s.dialer.connect), zk.WithLogger(log.New(io.Discard, "", 0)),

@@ -23,18 +23,13 @@ const (
 // Op is one of the four kinds of request that the client's Multi takes.
 type Op = any
 
-// Write is operations that succeed or fail together. It passes through the
-// quorum even if it only checks, or is refused, so a read that follows it on
-// the same session sees everything that was committed before.
-type Write struct {
+// write is operations that succeed or fail together.
+type write struct {
 	key     string // writes with one key never share a transaction
 	ops     []Op
 	results []zk.MultiResponse
-	Err     error
+	err     error
 }
-
-// NewWrite returns a write for WriteAll.
-func NewWrite(key string, ops ...Op) *Write { return &Write{key: key, ops: ops} }
 
 // Check fails unless the node exists, at that version.
 func Check(path string, version int32) Op {
@@ -44,29 +39,37 @@ func Check(path string, version int32) Op {
 // Delete removes a node that has no children.
 func Delete(path string) Op { return &zk.DeleteRequest{Path: path, Version: AnyVersion} }
 
-// Write sends ops, along with whatever else is waiting.
+// Write applies all of ops or none, along with whatever else is waiting. It passes
+// through the quorum even if it only checks, or is refused, so a read that follows
+// it on the same session sees everything that was committed before.
 func (s *Session) Write(key string, ops ...Op) ([]zk.MultiResponse, error) {
-	w := NewWrite(key, ops...)
+	w := &write{key: key, ops: ops}
 	if err := s.writes.Do(s.ctx, key, w); err != nil {
 		return nil, zk.ErrClosing
 	}
-	return w.results, w.Err
+	return w.results, w.err
 }
 
-// WriteAll sends independent writes, and leaves each outcome in its write.
-func (s *Session) WriteAll(writes []*Write) error {
-	for _, c := range s.writes.StartAll(s.ctx, writes, func(w *Write) string { return w.key }) {
-		if c.Wait() != nil {
-			return zk.ErrClosing
+// WriteEach makes an independent Write of op for each path, and returns their errors.
+func (s *Session) WriteEach(paths []string, op func(path string) Op) []error {
+	writes := make([]*write, len(paths))
+	for i, path := range paths {
+		writes[i] = &write{key: path, ops: []Op{op(path)}}
+	}
+	errs := make([]error, len(paths))
+	for i, c := range s.writes.StartAll(s.ctx, writes, func(w *write) string { return w.key }) {
+		errs[i] = zk.ErrClosing
+		if c.Wait() == nil {
+			errs[i] = c.Item.err
 		}
 	}
-	return nil
+	return errs
 }
 
 // commit runs one batch. Two nodes of one name must not be created in one
 // transaction, since its id is the token of both.
-func (s *Session) commit(calls []*batch.Call[*Write]) {
-	var rounds [][]*Write
+func (s *Session) commit(calls []*batch.Call[*write]) {
+	var rounds [][]*write
 	round := 0
 	for i, c := range calls {
 		round++
@@ -83,7 +86,7 @@ func (s *Session) commit(calls []*batch.Call[*Write]) {
 	}
 }
 
-func (s *Session) transact(writes []*Write) {
+func (s *Session) transact(writes []*write) {
 	var ops []Op
 	for _, w := range writes {
 		ops = append(ops, w.ops...)
@@ -96,13 +99,13 @@ func (s *Session) transact(writes []*Write) {
 		// One refusal undid them all, and the server names only the first.
 		var wg sync.WaitGroup
 		for _, w := range writes {
-			wg.Go(func() { s.transact([]*Write{w}) })
+			wg.Go(func() { s.transact([]*write{w}) })
 		}
 		wg.Wait()
 		return
 	}
 	for _, w := range writes {
 		n := min(len(w.ops), len(results))
-		w.results, w.Err, results = results[:n], err, results[n:]
+		w.results, w.err, results = results[:n], err, results[n:]
 	}
 }
