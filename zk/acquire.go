@@ -229,7 +229,7 @@ func (c *contender) findNode() error {
 
 // wait watches the last of the nodes ahead, so that a release wakes one waiter.
 func (c *contender) wait(ahead []position, wake func()) error {
-	holder, err := c.session.entry(ahead[0].path)
+	holder, _, err := c.session.entry(ahead[0].path)
 	if err == nil && wake != nil {
 		c.session.Unwatch(c.watching, c.id)
 		c.watching = ahead[len(ahead)-1].path
@@ -238,5 +238,5 @@ func (c *contender) wait(ahead []position, wake func()) error {
 	if err != nil {
 		return err
 	}
-	return &driver.Busy{Owner: holder.owner, Ahead: len(ahead) - 1, Pushed: wake != nil}
+	return &driver.Busy{Owner: holder, Ahead: len(ahead) - 1, Pushed: wake != nil}
 }

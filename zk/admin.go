@@ -73,20 +73,20 @@ func (s session) describeAll(ctx context.Context, names []string, now time.Time)
 func (s session) describe(name string, now time.Time) (info driver.Info, err error) {
 	queue, _, err := s.queue(s.dir(name))
 	for _, p := range queue {
-		c, err := s.entry(p.path)
+		owner, stat, err := s.entry(p.path)
 		switch {
 		case conn.IsAny(err, zk.ErrNoNode, conn.ErrForeign):
 		case err != nil:
 			return info, err
 		case info.Token != 0:
-			info.Waiters = append(info.Waiters, driver.Waiter{Owner: c.owner, Since: time.UnixMilli(c.stat.Ctime)})
+			info.Waiters = append(info.Waiters, driver.Waiter{Owner: owner, Since: time.UnixMilli(stat.Ctime)})
 		default:
 			info = driver.Info{
-				Name: name, Owner: c.owner, Token: c.stat.Czxid, Revoked: c.stat.Version != unrevoked,
-				AcquiredAt: time.UnixMilli(c.stat.Ctime),
+				Name: name, Owner: owner, Token: stat.Czxid, Revoked: stat.Version != unrevoked,
+				AcquiredAt: time.UnixMilli(stat.Ctime),
 			}
 			if !now.IsZero() {
-				info.ListedAt = time.UnixMilli(max(now.UnixMilli(), c.stat.Ctime))
+				info.ListedAt = time.UnixMilli(max(now.UnixMilli(), stat.Ctime))
 			}
 		}
 	}
@@ -115,11 +115,11 @@ func (b *backend) onHolder(ctx context.Context, name string, token int64, action
 		queue, foreign, err := s.queue(dir)
 		switch {
 		case len(queue) > 0:
-			holder, err := s.entry(queue[0].path)
-			if err == nil && token != 0 && holder.stat.Czxid != token {
+			owner, stat, err := s.entry(queue[0].path)
+			if err == nil && token != 0 && stat.Czxid != token {
 				return nil, errNoGrant
 			}
-			return action(queue[0].path, holder.owner), err
+			return action(queue[0].path, owner), err
 		case foreign != "":
 			return nil, conn.Foreign(foreign)
 		}

@@ -52,10 +52,9 @@ func (b *backend) diagnoseServer(ctx context.Context, server string) doctor.Find
 
 func (s session) diagnoseEnsemble() doctor.Finding {
 	voters, err := s.Voters()
-	if err != nil {
-		return doctor.New(doctor.Warn, "ensemble", "its members cannot be read: %v", err)
-	}
 	switch {
+	case err != nil:
+		return doctor.New(doctor.Warn, "ensemble", "its members cannot be read: %v", err)
 	case voters < 3:
 		return doctor.New(doctor.Warn, "ensemble", "locks stop when one server does; run three or five")
 	case len(s.config.Servers) == 1:

@@ -48,22 +48,17 @@ func (s session) queue(dir string) (queue []position, foreign string, err error)
 	return queue, foreign, nil
 }
 
-// entry is what a contender's node holds.
-type entry struct {
-	owner string
-	stat  *zk.Stat
-}
-
-func (s session) entry(path string) (entry, error) {
+// entry reads a contender's node.
+func (s session) entry(path string) (owner string, stat *zk.Stat, err error) {
 	data, stat, err := s.Client.Get(path)
 	if err != nil {
-		return entry{}, err
+		return "", nil, err
 	}
 	owner, ok := decodeLabel(data)
 	if !ok || stat.EphemeralOwner == 0 {
-		return entry{}, conn.Foreign(path)
+		return "", nil, conn.Foreign(path)
 	}
-	return entry{owner, stat}, nil
+	return owner, stat, nil
 }
 
 // clock returns the leader's time, from a node that exists only inside one

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -78,9 +79,25 @@ type session struct {
 	*backend
 }
 
-// withSession runs fn, which must be safe to repeat, for a call that holds no lock.
-func withSession[T any](ctx context.Context, b *backend, fn func(context.Context, session) (T, error)) (T, error) {
-	return conn.WithSession(ctx, b.pool, func(ctx context.Context, s *conn.Session) (T, error) { return fn(ctx, session{s, b}) })
+// adminTimeout is that of the session for calls that hold no lock. It is the
+// default lease, so that most programs have one session.
+const adminTimeout = 30 * time.Second
+
+// withSession is conn.Call on such a session. One that has sat idle may turn out
+// to have expired, and then fn gets one more try on a new one.
+func withSession[T any](ctx context.Context, b *backend, fn func(context.Context, session) (T, error)) (result T, err error) {
+	for range 2 {
+		s, openErr := b.pool.Borrow(ctx, adminTimeout, 0)
+		if openErr != nil {
+			return result, openErr
+		}
+		result, err = conn.Call(ctx, s, func(ctx context.Context) (T, error) { return fn(ctx, session{s, b}) })
+		s.GiveBack()
+		if err == nil || !s.Ended() {
+			break
+		}
+	}
+	return result, err
 }
 
 var _ interface {

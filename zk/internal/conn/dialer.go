@@ -41,13 +41,8 @@ type dialer struct {
 
 	mu     sync.Mutex
 	socket net.Conn
-	outage *outage
-}
-
-// outage is closed, with err set, when every server has failed once more.
-type outage struct {
-	done chan struct{}
-	err  error
+	outage context.Context         // ends, with a cause, when every server has failed once more
+	report context.CancelCauseFunc // ends outage
 }
 
 func (d *dialer) lease() time.Duration { return time.Duration(d.granted.Load()) }
@@ -98,12 +93,9 @@ func (d *dialer) hangUp() {
 	}
 }
 
-func (d *dialer) nextOutage() *outage {
+func (d *dialer) nextOutage() context.Context {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.outage == nil {
-		d.outage = &outage{done: make(chan struct{})}
-	}
 	return d.outage
 }
 
@@ -126,10 +118,8 @@ func (d *dialer) failed(cause error) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if o := d.outage; o != nil {
-		o.err, d.outage = err, nil
-		close(o.done)
-	}
+	d.report(err)
+	d.outage, d.report = context.WithCancelCause(context.Background())
 }
 
 // Sleep waits for d, unless ctx ends first.

@@ -17,9 +17,6 @@ import (
 const (
 	// idleLimit is how long a session stays open without a user.
 	idleLimit = time.Minute
-	// adminTimeout is that of the session for calls that hold no lock. It is
-	// the default lease, so that most programs have one session.
-	adminTimeout = 30 * time.Second
 	// sessionRoom is the most bytes that the paths of a session's ephemeral nodes
 	// may have. The end of a session is one transaction that lists them all, and
 	// a server that has logged one too large for jute.maxbuffer, 1 MiB by default,
@@ -104,23 +101,6 @@ func (s *Session) GiveBack() {
 	defer s.pool.mu.Unlock()
 	s.users--
 	s.idleSince = time.Now()
-}
-
-// WithSession is Call on a borrowed session. One that has sat idle may turn out
-// to have expired, and then fn gets one more try on a new one.
-func WithSession[T any](ctx context.Context, p *Pool, fn func(context.Context, *Session) (T, error)) (result T, err error) {
-	for range 2 {
-		s, openErr := p.Borrow(ctx, adminTimeout, 0)
-		if openErr != nil {
-			return result, openErr
-		}
-		result, err = Call(ctx, s, func(ctx context.Context) (T, error) { return fn(ctx, s) })
-		s.GiveBack()
-		if err == nil || s.ctx.Err() == nil {
-			break
-		}
-	}
-	return result, err
 }
 
 // retire starts to close s if it has had no user for idle. The caller has p.mu.

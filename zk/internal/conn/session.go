@@ -57,7 +57,9 @@ func (p *Pool) newSession(timeout time.Duration) (*Session, error) {
 	s := &Session{pool: p, asked: timeout, opened: make(chan struct{}), retired: make(chan struct{}), stopped: make(chan struct{})}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
 	s.dialer = &dialer{ctx: s.ctx, end: s.end, dial: p.config.Dial, heartbeats: &s.heartbeats, watches: &s.watches}
+	s.dialer.outage, s.dialer.report = context.WithCancelCause(context.Background())
 	s.spare.dirs = map[string]bool{}
+	s.watches.byPath = map[string]map[string]func(){}
 	s.writes = batch.New(writeLanes, maxWrites, s.commit)
 	c, events, err := zk.Connect(p.config.Servers, timeout,
 		zk.WithHostProvider(s.dialer), zk.WithDialer(s.dialer.connect), zk.WithLogger(log.New(io.Discard, "", 0)),
@@ -166,9 +168,9 @@ func (s *Session) Await(ctx context.Context, done <-chan struct{}) (err error) {
 			err = ctx.Err()
 		case <-s.ctx.Done():
 			err = context.Cause(s.ctx)
-		case <-outage.done:
+		case <-outage.Done():
 			if rounds > 0 {
-				err = outage.err
+				err = context.Cause(outage)
 			}
 		}
 	}

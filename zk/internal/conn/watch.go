@@ -19,24 +19,15 @@ type watches struct {
 }
 
 // add reports whether the caller must set the watch.
-func (w *watches) add(path string, id string, wake func()) (first bool) {
+func (w *watches) add(path, id string, wake func()) (first bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.byPath == nil {
-		w.byPath = map[string]map[string]func(){}
-	}
 	first = w.byPath[path] == nil
 	if first {
 		w.byPath[path] = map[string]func(){}
 	}
 	w.byPath[path][id] = wake
 	return first
-}
-
-func (w *watches) remove(path string, id string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	delete(w.byPath[path], id)
 }
 
 // notice is the client's event callback.
@@ -64,11 +55,15 @@ func (w *watches) fireAll() {
 			wake()
 		}
 	}
-	w.byPath = nil
+	clear(w.byPath)
 }
 
 // Unwatch undoes Watch.
-func (s *Session) Unwatch(path, id string) { s.watches.remove(path, id) }
+func (s *Session) Unwatch(path, id string) {
+	s.watches.mu.Lock()
+	defer s.watches.mu.Unlock()
+	delete(s.watches.byPath[path], id)
+}
 
 // Watch has wake called once, when the node at path changes or goes, or the
 // connection does. id tells the watchers of one path apart.
@@ -79,7 +74,7 @@ func (s *Session) Watch(path, id string, wake func()) error {
 	// Unlike Exists, this leaves no watch behind if the node has gone.
 	_, _, err := s.Client.Get(path)
 	if err != nil {
-		s.watches.remove(path, id)
+		s.Unwatch(path, id)
 		s.watches.fire(path)
 	}
 	return err
