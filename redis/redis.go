@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -10,6 +11,15 @@ import (
 	"github.com/locks/locks/redis/internal/transport"
 	"github.com/locks/locks/sqllock/driver"
 )
+
+var (
+	errGone    = fmt.Errorf("%w, or Redis lost its key", driver.ErrExpired)
+	errNoToken = fmt.Errorf("%w: no grant with that token holds the name", driver.ErrLost)
+	errShared  = fmt.Errorf("%w: Redis has exclusive locks only; Shared and WithLimit need the lock table", errors.ErrUnsupported)
+)
+
+// notSent marks the error of an Acquire that has left nothing behind.
+func notSent(err error) error { return fmt.Errorf("%w (%w)", err, driver.ErrNotSent) }
 
 // New returns a driver on one server, on the master that Sentinel names, or on
 // a Cluster, whichever client reaches. A Ring is refused.

@@ -3,6 +3,7 @@ package zk
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -10,6 +11,13 @@ import (
 
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/zk/internal/conn"
+)
+
+// Why a grant is lost.
+var (
+	errNodeGone    = fmt.Errorf("%w: its ZooKeeper node was deleted", driver.ErrForcedOut)
+	errSessionGone = fmt.Errorf("%w with its ZooKeeper session", driver.ErrExpired)
+	errNoGrant     = fmt.Errorf("%w: that grant does not hold the name", driver.ErrLost)
 )
 
 // unrevoked is the version of a contender's node until Revoke rewrites it.
