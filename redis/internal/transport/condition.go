@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -113,19 +112,7 @@ func (s *Server) examine(ctx context.Context, client goredis.UniversalClient) (*
 
 // Examine returns the condition of each master, by its address in a Cluster.
 func (s *Server) Examine(ctx context.Context) (map[string]*Condition, error) {
-	var mu sync.Mutex
-	found := map[string]*Condition{}
-	err := s.eachMaster(ctx, func(ctx context.Context, addr string, node goredis.UniversalClient) error {
-		c, err := s.examine(ctx, node)
-		mu.Lock()
-		defer mu.Unlock()
-		found[addr] = c
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return found, nil
+	return eachMaster(ctx, s, s.examine)
 }
 
 // Replicas is how many must confirm a durable op on a master in condition c,

@@ -1,7 +1,10 @@
 package transport
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -139,22 +142,53 @@ func (s *Server) pipeTo(master *goredis.Client) *pipe {
 	return p.(*pipe)
 }
 
-// eachMaster calls fn for all masters at once. addr is empty outside a Cluster.
-// After an error the caller must leave fn's variables alone.
-func (s *Server) eachMaster(ctx context.Context, fn func(ctx context.Context, addr string, node goredis.UniversalClient) error) error {
+// eachMaster asks all masters at once, and returns their answers by address,
+// which is empty outside a Cluster.
+func eachMaster[T any](ctx context.Context, s *Server, ask func(context.Context, goredis.UniversalClient) (T, error)) (map[string]T, error) {
 	if s.refusal != nil {
-		return s.refusal
+		return nil, s.refusal
 	}
-	err := detached(ctx, func(ctx context.Context) error {
+	var mu sync.Mutex
+	answers := map[string]T{}
+	err := detached(ctx, func(ctx context.Context) (err error) {
 		if s.cluster == nil {
-			return fn(ctx, "", s.client)
+			answers[""], err = ask(ctx, s.client)
+			return err
 		}
-		return s.cluster.ForEachMaster(ctx, func(ctx context.Context, node *goredis.Client) error { return fn(ctx, node.Options().Addr, node) })
+		return s.cluster.ForEachMaster(ctx, func(ctx context.Context, node *goredis.Client) error {
+			answer, err := ask(ctx, node)
+			mu.Lock()
+			defer mu.Unlock()
+			answers[node.Options().Addr] = answer
+			return err
+		})
 	})
-	if err == nil || ctx.Err() != nil {
-		return ctx.Err()
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case err != nil:
+		return nil, s.explain(err, nil)
 	}
-	return s.explain(err, nil)
+	return answers, nil
+}
+
+const scanStep = 1000
+
+// Scan returns the keys that match pattern, on every master.
+func (s *Server) Scan(ctx context.Context, pattern string) ([]string, error) {
+	if err := cmp.Or(s.refusal, s.needsKnownClient("List")); err != nil {
+		return nil, err
+	}
+	found, err := eachMaster(ctx, s, func(ctx context.Context, node goredis.UniversalClient) (keys []string, err error) {
+		scan := node.Scan(ctx, 0, pattern, scanStep).Iterator()
+		for scan.Next(ctx) {
+			keys = append(keys, scan.Val())
+		}
+		return keys, scan.Err()
+	})
+	keys := slices.Concat(slices.Collect(maps.Values(found))...)
+	slices.Sort(keys)
+	return slices.Compact(keys), err // SCAN may repeat a key
 }
 
 // Checked reports whether ops depend on the server's [Condition].
