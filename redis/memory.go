@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -43,12 +44,7 @@ func restarted(c *transport.Condition) error {
 }
 
 // mayGrant is the rule for every grant.
-func mayGrant(c *transport.Condition) error {
-	if err := eviction(c); err != nil {
-		return err
-	}
-	return restarted(c)
-}
+func mayGrant(c *transport.Condition) error { return cmp.Or(eviction(c), restarted(c)) }
 
 // mayFix is the rule for a lease that is not renewed, and so cannot be shortened.
 func mayFix(c *transport.Condition, lease time.Duration) error {

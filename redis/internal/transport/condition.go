@@ -25,7 +25,6 @@ const (
 // Condition is what one Redis process has said of itself.
 type Condition struct {
 	Version   string
-	Mode      string // standalone or cluster
 	Master    bool
 	Uptime    time.Duration // in whole seconds, and up to one too many
 	Policy    string        // maxmemory-policy
@@ -82,14 +81,14 @@ func (s *Server) ask(ctx context.Context, pipeline goredis.Pipeliner, last *Cond
 		}
 		number := func(name string) int { n, _ := strconv.Atoi(field(info, name)); return n }
 		c := &Condition{
-			Version: field(info, "redis_version"), Mode: field(info, "redis_mode") + field(info, "server_mode"), // Valkey has the second
-			Master: field(info, "role") == "master", Uptime: time.Duration(number("uptime_in_seconds")) * time.Second,
+			Version: field(info, "redis_version"),
+			Master:  field(info, "role") == "master", Uptime: time.Duration(number("uptime_in_seconds")) * time.Second,
 			Policy: field(info, "maxmemory_policy"), Limited: field(info, "maxmemory") != "0",
 			AppendLog: field(info, "aof_enabled") == "1", Fsync: config.Val()["appendfsync"],
 			Online: number("replicas_online"), Had: number("replicas_had"), ReplicasKey: field(info, "replicas_key"),
 			lineage: lineage(info), read: now,
 		}
-		if c.Mode == "cluster" {
+		if field(info, "redis_mode")+field(info, "server_mode") == "cluster" { // Valkey has the second
 			return c, s.needsKnownClient("a Cluster")
 		}
 		return c, nil

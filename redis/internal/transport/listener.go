@@ -61,9 +61,6 @@ func (l *Listener) Watch(channel, id string, wake func()) (live bool) {
 func (l *Listener) Forget(channel, id string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.topics) == 0 {
-		return
-	}
 	if t := l.topics[channel]; t != nil {
 		delete(t.wakes, id)
 		if len(t.wakes) == 0 {

@@ -1,14 +1,11 @@
 package transport
 
 import (
-	"context"
 	"fmt"
 	"sync/atomic"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
-
-	"github.com/locks/locks/internal/batch"
 )
 
 // Script is Lua that runs ARGV[1] ops, which share KEYS and the rest of ARGV
@@ -76,25 +73,6 @@ type Result struct {
 	Untouched bool
 	// Condition is that of the server after a durable op, unless Config.Unchecked is set.
 	Condition *Condition
-}
-
-// await returns the result of a queued op, or the error of ctx. It reports
-// whether a flight has taken the op.
-func await(ctx context.Context, call *batch.Call[*Op]) (r Result, taken bool) {
-	o := call.Item
-	if call.Wait() == nil {
-		select {
-		case <-o.landed:
-		case <-ctx.Done():
-		}
-		select {
-		case <-o.landed:
-			return o.result, true
-		default:
-		}
-	}
-	taken = o.taken.Swap(true)
-	return Result{Err: ctx.Err(), Unanswered: taken, Untouched: !taken}, taken
 }
 
 // Reply is a script's answer to one op: one or two integers, then perhaps a text.

@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"sync/atomic"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -56,15 +57,11 @@ func probe(ctx context.Context, client goredis.UniversalClient, config Config) i
 			return nil
 		})
 	}
-	if err != nil && (!isReply(err) || notNow(err)) {
+	missed := func(deletion goredis.Cmder) bool { return deletion.(*goredis.IntCmd).Val() != 1 }
+	switch {
+	case err != nil && (!isReply(err) || notNow(err)):
 		return packingUnknown
-	}
-	for _, deletion := range deletions {
-		if deletion.(*goredis.IntCmd).Val() != 1 {
-			return packingUnsafe
-		}
-	}
-	if err != nil {
+	case err != nil, slices.ContainsFunc(deletions, missed):
 		return packingUnsafe
 	}
 	return packingSafe

@@ -107,12 +107,25 @@ func (s *Server) doAll(ctx context.Context, ops []*Op, lane func(*Op) string) []
 	return results
 }
 
+// collect returns the result of a queued op, or the error of ctx.
 func (s *Server) collect(ctx context.Context, call *batch.Call[*Op]) Result {
-	r, taken := await(ctx, call)
-	if !taken {
-		s.strays.drop(call.Item)
+	o := call.Item
+	if call.Wait() == nil {
+		select {
+		case <-o.landed:
+		case <-ctx.Done():
+		}
+		select {
+		case <-o.landed:
+			return o.result
+		default:
+		}
 	}
-	return r
+	taken := o.taken.Swap(true)
+	if !taken {
+		s.strays.drop(o)
+	}
+	return Result{Err: ctx.Err(), Unanswered: taken, Untouched: !taken}
 }
 
 // route shares ops out. Each master of a Cluster has its own pipe, so that one
