@@ -46,9 +46,6 @@ func (l *Locker) acquireOne(ctx context.Context, name string, takes optionKind, 
 		return nil, fail("acquire", name, err)
 	}
 	defer l.calls.Done()
-	if takes&optWait == 0 {
-		cfg.bounded = true
-	}
 	k, err := l.acquire(ctx, name, cfg, cfg.waitLimit())
 	if err != nil {
 		return nil, fail("acquire", name, err)
@@ -193,7 +190,7 @@ func (c *contest) contend(ctx context.Context, waits bool) ([]*claim, error) {
 			continue
 		case errors.Is(err, ErrLocked):
 			hints := hintsOf(err)
-			c.name, err = cmp.Or(hints.Name, c.name), dated(err)
+			c.name, err = cmp.Or(hints.Name, c.name), datedBusy{err, time.Now()}
 			if !waits {
 				return nil, err
 			}

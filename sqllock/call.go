@@ -1,6 +1,7 @@
 package sqllock
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -48,7 +49,7 @@ type schemaLockers struct {
 	bySchema map[string]weak.Pointer[Locker]
 }
 
-// lockerOf returns the one Locker of the calls below for db and the schema
+// lockerOf returns the one Locker of the calls above for db and the schema
 // that opts choose.
 func lockerOf(db *sql.DB, opts []Option) *Locker {
 	if db == nil {
@@ -121,7 +122,7 @@ func (l *Locker) begin(takes optionKind, opts []Option) (*config, error) {
 type config struct {
 	lease     time.Duration
 	fixed     bool
-	bounded   bool // maxWait applies
+	bounded   bool // maxWait applies, as it does at zero to a try
 	maxWait   time.Duration
 	reentrant bool
 	owner     string
@@ -147,7 +148,7 @@ var defaultOwner = sync.OnceValue(func() string {
 
 // configure applies those defaults that the call takes, then its own options.
 func configure(takes optionKind, defaults, opts []Option) (*config, error) {
-	c := &config{lease: defaultLease, owner: defaultOwner()}
+	c := &config{lease: defaultLease, owner: defaultOwner(), bounded: takes&optWait == 0}
 	takes |= optSchema
 	for _, o := range defaults {
 		if o.err != nil {
@@ -226,9 +227,5 @@ func (c reporter) observe(ctx context.Context, e Event) {
 }
 
 func (c reporter) warn(ctx context.Context, msg, name string, err error) {
-	logger := c.logger
-	if logger == nil {
-		logger = slog.Default()
-	}
-	logger.WarnContext(ctx, "sqllock: "+msg, "name", name, "error", err)
+	cmp.Or(c.logger, slog.Default()).WarnContext(ctx, "sqllock: "+msg, "name", name, "error", err)
 }

@@ -20,10 +20,7 @@ import (
 // [ErrReleased] if that is why. On SQLite an open guard holds up renewal, so
 // guard just before the commit there.
 func (k *Lock) Guard(ctx context.Context, tx *sql.Tx) error {
-	if tx == nil {
-		return k.GuardWith(ctx, nil)
-	}
-	return k.GuardWith(ctx, sqlTx{tx})
+	return k.GuardWith(ctx, asTx(tx))
 }
 
 // GuardWith is Guard for the transaction of a client other than database/sql.

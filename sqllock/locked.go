@@ -39,14 +39,6 @@ type datedBusy struct {
 
 func (d datedBusy) Unwrap() error { return d.error }
 
-// dated notes when a busy answer came, and leaves any other alone.
-func dated(err error) error {
-	if errors.Is(err, ErrLocked) {
-		return datedBusy{err, time.Now()}
-	}
-	return err
-}
-
 // described is a busy answer together with its LockedError.
 type described struct {
 	error

@@ -150,10 +150,8 @@ func (l *Locker) shutDown() {
 
 // sleep waits for d, and reports false if done is closed first.
 func sleep(done <-chan struct{}, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return true
 	case <-done:
 		return false

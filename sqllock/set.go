@@ -133,10 +133,7 @@ func (s *Set) Err() error {
 
 // Guard is [Lock.Guard] for every lock of the set, in one step.
 func (s *Set) Guard(ctx context.Context, tx *sql.Tx) error {
-	if tx == nil {
-		return s.GuardWith(ctx, nil)
-	}
-	return s.GuardWith(ctx, sqlTx{tx})
+	return s.GuardWith(ctx, asTx(tx))
 }
 
 // GuardWith is to [Set.Guard] what [Lock.GuardWith] is to [Lock.Guard].

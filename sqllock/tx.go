@@ -70,7 +70,6 @@ func lockTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, takes op
 	if err := checkName(name); err != nil {
 		return err
 	}
-	cfg.bounded = cfg.bounded || takes&optWait == 0
 	if err = contendInTx(ctx, db, tx, name, cfg); err != nil && ctx.Err() != nil {
 		return ended(ctx)
 	}

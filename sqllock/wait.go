@@ -42,9 +42,7 @@ func (c *contest) reachHead(ctx context.Context) error {
 func (c *contest) pause(ctx context.Context, until time.Time) error {
 	var due <-chan time.Time
 	if !until.IsZero() {
-		timer := time.NewTimer(time.Until(until))
-		defer timer.Stop()
-		due = timer.C
+		due = time.After(time.Until(until))
 	}
 	select {
 	case <-c.waiter.wake:

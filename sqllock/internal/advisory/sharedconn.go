@@ -133,11 +133,9 @@ func (c *sharedConn) idle() bool { return len(c.holds) == 0 && c.pending == 0 }
 
 // linger waits briefly for another call, and closes over when it has decided.
 func (c *sharedConn) linger(over chan struct{}) {
-	timer := time.NewTimer(lingerLimit)
-	defer timer.Stop()
 	select {
 	case <-c.called:
-	case <-timer.C:
+	case <-time.After(lingerLimit):
 	}
 	c.closeIfIdle()
 	c.hub.mu.Lock()
