@@ -1,9 +1,7 @@
 package sqllock
 
 import (
-	"context"
 	"database/sql"
-	"slices"
 
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/sqllock/internal/advisory"
@@ -43,9 +41,6 @@ func Advisory(db *sql.DB, opts ...AdvisoryOption) driver.Driver {
 			o.apply(&config)
 		}
 	}
-	if config.MaxLocks < 1 {
-		return misconfigured{invalid("MaxAdvisoryLocks is %d, and must be at least 1", config.MaxLocks)}
-	}
 	return advisory.New(db, config)
 }
 
@@ -68,16 +63,3 @@ func MaxAdvisoryLocks(n int) AdvisoryOption {
 func BehindSessionPooler() AdvisoryOption {
 	return AdvisoryOption{func(c *advisory.Config) { c.SessionPooler = true }}
 }
-
-// misconfigured is a backend that reports a bad option on its first use.
-type misconfigured struct{ err error }
-
-func (m misconfigured) Acquire(context.Context, driver.Request) (driver.Grant, error) {
-	return driver.Grant{}, m.err
-}
-
-func (misconfigured) Renew(_ context.Context, grants []driver.Grant) []error {
-	return slices.Repeat([]error{ErrLost}, len(grants))
-}
-
-func (misconfigured) Release(context.Context, driver.Grant) error { return nil }

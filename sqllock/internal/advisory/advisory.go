@@ -105,6 +105,9 @@ func (d *Driver) Space() driver.Space { return d.hub.pool.Space(d.schema, true) 
 
 // Acquire implements driver.Driver.
 func (d *Driver) Acquire(ctx context.Context, req driver.Request) (driver.Grant, error) {
+	if d.MaxLocks < 1 {
+		return driver.Grant{}, fmt.Errorf("%w: MaxAdvisoryLocks is %d, and must be at least 1", driver.ErrInvalidArgument, d.MaxLocks)
+	}
 	if err := pin.Exclusive(req); err != nil {
 		return driver.Grant{}, err
 	}
