@@ -2,7 +2,6 @@ package memlock
 
 import (
 	"slices"
-	"time"
 
 	"github.com/locks/locks/internal/queue"
 )
@@ -30,12 +29,8 @@ func (m *memory) deadlock(set []*request) error {
 	}
 
 	graph := queue.Graph{}
-	for name := range m.queues {
-		q := queue.Queue{Name: name, Now: time.Now()}
-		for _, r := range m.queues[name] {
-			q.Rows = append(q.Rows, queue.Row{Position: r.position, Token: r.token, Mode: queue.ModeOf(r.Request), Until: r.expires, Under: r.under})
-		}
-		graph[name] = q
+	for name, requests := range m.queues {
+		graph[name] = snapshot(name, requests)
 	}
 	for _, r := range waits {
 		if cycle, victim := graph.Cycle(r.Name, r.position); victim {

@@ -86,9 +86,7 @@ func (m *memory) AcquireAny(ctx context.Context, reqs []driver.Request) (driver.
 		if !errors.Is(err, driver.ErrLocked) {
 			return g, err
 		}
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return driver.Grant{}, first
 }

@@ -150,21 +150,19 @@ func (m *memory) busy(r *request) *driver.Busy {
 	return busy
 }
 
-func (m *memory) describe(name string) (infos []driver.Info) {
-	var waiters []driver.Waiter
-	requests := m.queue(name)
+// snapshot returns a queue as a reader of the lock table would see it.
+func snapshot(name string, requests []*request) queue.Queue {
+	q := queue.Queue{Name: name, Now: time.Now()}
 	for _, r := range requests {
-		if !r.holds {
-			waiters = append(waiters, driver.Waiter{Owner: r.Owner, Since: r.since})
-		}
+		q.Rows = append(q.Rows, queue.Row{
+			Position: r.position, Token: r.token, Owner: r.Owner, Mode: queue.ModeOf(r.Request),
+			Revoked: r.revoked, Since: r.since, Until: r.expires, Under: r.under,
+		})
 	}
-	for _, r := range requests {
-		if r.holds {
-			infos = append(infos, driver.Info{
-				Name: name, Owner: r.Owner, Token: r.token, Shared: r.Shared, Limit: r.Limit, Revoked: r.revoked,
-				AcquiredAt: r.since, ExpiresAt: r.expires, ListedAt: time.Now(), Waiters: waiters,
-			})
-		}
-	}
+	return q
+}
+
+func (m *memory) describe(name string) []driver.Info {
+	infos, _ := snapshot(name, m.queue(name)).Describe()
 	return infos
 }
