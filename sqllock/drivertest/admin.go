@@ -9,9 +9,8 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
-func lists(s *suite) {
+func lists(s *suite, a, b *sqllock.Locker) {
 	const owner = `ann "é" \ 'x' 😀`
-	a, b := s.locker(), s.locker()
 	locks := map[string]*sqllock.Lock{}
 	for _, suffix := range []string{"%b", "%a", "xa", "*", "_", "A", "a/b", "é", "gone"} {
 		lock, err := a.Acquire(s.ctx, s.name+suffix, sqllock.WithOwner(owner))
@@ -34,8 +33,7 @@ func lists(s *suite) {
 	}
 }
 
-func revokes(s *suite) {
-	a, b := s.locker(), s.locker()
+func revokes(s *suite, a, b *sqllock.Locker) {
 	s.must(b.Revoke(s.ctx, s.name))
 	// The lease leaves time to look at the name between the news and the expiry.
 	lock := s.free(a, sqllock.WithLease(4*s.ShortLease))
@@ -55,8 +53,7 @@ func revokes(s *suite) {
 	s.is(next.Err(), sqllock.ErrLost)
 }
 
-func forceReleases(s *suite) {
-	a, b := s.locker(), s.locker()
+func forceReleases(s *suite, a, b *sqllock.Locker) {
 	s.must(b.ForceRelease(s.ctx, s.name))
 	first := s.free(a)
 	s.must(b.ForceRelease(s.ctx, s.name))
@@ -70,8 +67,7 @@ func forceReleases(s *suite) {
 	s.is(second.Err(), sqllock.ErrLost)
 }
 
-func leadsAgain(s *suite) {
-	a, b := s.locker(), s.locker()
+func leadsAgain(s *suite, a, b *sqllock.Locker) {
 	resigned := errors.New("resigned")
 	var first int64
 	s.is(a.Lead(s.ctx, s.name, func(ctx context.Context, lock *sqllock.Lock) error {

@@ -50,6 +50,9 @@ const (
 	Deadlock                      // sqllock.ErrDeadlock
 )
 
+// slow marks, among the needs of a test, one that the short suite leaves out.
+const slow Features = 1 << 31
+
 // Backend describes the store under test. The suite uses random names, so the
 // store need not be empty.
 type Backend struct {
@@ -76,70 +79,70 @@ func Run(t *testing.T, b Backend) {
 		needs Features
 		test  func(*suite)
 	}{
-		{"Excludes", 0, excludes},
+		{"Excludes", 0, twoClients(excludes)},
 		{"NamesAreExact", 0, namesAreExact},
-		{"Contention", 0, contention},
-		{"Renews", 0, renews},
-		{"FixedLeaseEnds", 0, fixedLeaseEnds},
-		{"ShortLeaseNeverDisplaces", 0, shortLeaseNeverDisplaces},
-		{"ReleasesAfterCancelAndPanic", 0, releasesAfterCancelAndPanic},
-		{"WaitEnds", 0, waitEnds},
-		{"TimeoutsLeaveNothing", 0, timeoutsLeaveNothing},
-		{"Reenters", 0, reenters},
+		{"Contention", slow, contention},
+		{"Renews", slow, twoClients(renews)},
+		{"FixedLeaseEnds", slow, twoClients(fixedLeaseEnds)},
+		{"ShortLeaseNeverDisplaces", slow, shortLeaseNeverDisplaces},
+		{"ReleasesAfterCancelAndPanic", 0, twoClients(releasesAfterCancelAndPanic)},
+		{"WaitEnds", 0, twoClients(waitEnds)},
+		{"TimeoutsLeaveNothing", slow, timeoutsLeaveNothing},
+		{"Reenters", 0, twoClients(reenters)},
 		{"AcquireAll", 0, acquireAll},
-		{"LeaderOutlastsClose", 0, leaderOutlastsClose},
+		{"LeaderOutlastsClose", slow, twoClients(leaderOutlastsClose)},
 		{"CallsAreIdempotent", 0, callsAreIdempotent},
 		{"RefusesWhatItLacks", 0, refusesWhatItLacks},
-		{"Expires", Expiry, expires},
+		{"Expires", Expiry | slow, expires},
 		{"ArrivalOrder", Queue | List, arrivalOrder},
 		{"CancelledWaiterLeaves", Queue | List, cancelledWaiterLeaves},
 		{"ReadersOverlap", Shared | Queue | List, readersOverlap},
 		{"PermitsKeepTheirLimit", Permits, permitsKeepTheirLimit},
-		{"CrashFreesOnePermit", Permits | Expiry, crashFreesOnePermit},
-		{"OncePerTick", Once, oncePerTick},
-		{"OnceAfterFailure", Once, onceAfterFailure},
-		{"Lists", List, lists},
-		{"Revokes", Revoke, revokes},
-		{"ForceReleases", Revoke, forceReleases},
-		{"LeadsAgain", Revoke, leadsAgain},
-		{"GuardHoldsOffSuccessor", Guard, guardHoldsOffSuccessor},
+		{"CrashFreesOnePermit", Permits | Expiry | slow, crashFreesOnePermit},
+		{"OncePerTick", Once | slow, oncePerTick},
+		{"OnceAfterFailure", Once, twoClients(onceAfterFailure)},
+		{"Lists", List, twoClients(lists)},
+		{"Revokes", Revoke | slow, twoClients(revokes)},
+		{"ForceReleases", Revoke, twoClients(forceReleases)},
+		{"LeadsAgain", Revoke, twoClients(leadsAgain)},
+		{"GuardHoldsOffSuccessor", Guard | slow, twoClients(guardHoldsOffSuccessor)},
 		{"GuardFailsAfterTakeover", Guard | Revoke, guardFailsAfterTakeover},
 		{"SetGuardsEveryName", Guard | Revoke, setGuardsEveryName},
-		{"RefusalChangesNothing", 0, refusalChangesNothing},
+		{"RefusalChangesNothing", 0, twoClients(refusalChangesNothing)},
 		{"BusyNamesTheHolder", 0, busyNamesTheHolder},
-		{"AcquireAny", 0, acquireAny},
+		{"AcquireAny", 0, twoClients(acquireAny)},
 		{"Holders", List, holders},
-		{"Watches", List, watches},
-		{"Extends", Extend, extends},
+		{"Watches", List, twoClients(watches)},
+		{"Extends", Extend | slow, twoClients(extends)},
 		{"ExtendRevivesNothing", Extend | Revoke, extendRevivesNothing},
 		{"MinHoldOutlastsItsLocker", MinHold, minHoldOutlastsItsLocker},
-		{"MinHoldEnds", MinHold, minHoldEnds},
-		{"HandsOver", Detach, handsOver},
-		{"HandleResumesOnce", Detach, handleResumesOnce},
+		{"MinHoldEnds", MinHold | slow, twoClients(minHoldEnds)},
+		{"HandsOver", Detach, twoClients(handsOver)},
+		{"HandleResumesOnce", Detach | slow, handleResumesOnce},
 		{"ResumeIsIdempotent", Detach, resumeIsIdempotent},
-		{"UnresumedHandleEnds", Detach, unresumedHandleEnds},
-		{"RevokeReachesDetached", Detach | Revoke, revokeReachesDetached},
+		{"UnresumedHandleEnds", Detach | slow, twoClients(unresumedHandleEnds)},
+		{"RevokeReachesDetached", Detach | Revoke, twoClients(revokeReachesDetached)},
 		{"HandsOverInEveryMode", Detach | Shared | Permits, handsOverInEveryMode},
 		{"ResumeWaitsForGuard", Detach | Guard, resumeWaitsForGuard},
-		{"MaxHoldFreesTheName", 0, maxHoldFreesTheName},
-		{"ReleaseFindsTheLoss", Revoke, releaseFindsTheLoss},
-		{"LossHasItsReason", Reasons | Revoke, lossHasItsReason},
-		{"IfTokenSparesTheNextHolder", IfToken | Revoke | List, ifTokenSparesTheNextHolder},
-		{"EachPermitCountsByItsOwnLimit", Permits, eachPermitCountsByItsOwnLimit},
-		{"Wanted", Wanted, wanted},
-		{"Balances", Balance, balances},
+		{"MaxHoldFreesTheName", slow, twoClients(maxHoldFreesTheName)},
+		{"ReleaseFindsTheLoss", Revoke, twoClients(releaseFindsTheLoss)},
+		{"LossHasItsReason", Reasons | Revoke | slow, twoClients(lossHasItsReason)},
+		{"IfTokenSparesTheNextHolder", IfToken | Revoke | List, twoClients(ifTokenSparesTheNextHolder)},
+		{"EachPermitCountsByItsOwnLimit", Permits, twoClients(eachPermitCountsByItsOwnLimit)},
+		{"Wanted", Wanted, twoClients(wanted)},
+		{"Balances", Balance | slow, balances},
 		{"DoTxLosesNoUpdate", DoTx, doTxLosesNoUpdate},
 		{"DoTxCommitsAllOrNothing", DoTx | Revoke | MinHold, doTxCommitsAllOrNothing},
 		{"LostCommitIsSettled", DoTx, lostCommitIsSettled},
 		{"OnceTxCommitsOnce", DoTx | Once, onceTxCommitsOnce},
 		{"CycleOfTwoEndsOneWait", Deadlock, cycleOfTwoEndsOneWait},
-		{"CycleOfThreeEndsOneWait", Deadlock, cycleOfThreeEndsOneWait},
-		{"CycleInOneLockerEndsOneWait", Deadlock, cycleInOneLockerEndsOneWait},
-		{"ChainEndsNoWait", Deadlock, chainEndsNoWait},
+		{"CycleOfThreeEndsOneWait", Deadlock | slow, cycleOfThreeEndsOneWait},
+		{"CycleInOneLockerEndsOneWait", Deadlock | slow, cycleInOneLockerEndsOneWait},
+		{"ChainEndsNoWait", Deadlock | slow, chainEndsNoWait},
 	} {
-		if b.Features&c.needs == c.needs {
+		if (b.Features|slow)&c.needs == c.needs {
 			t.Run(c.name, func(t *testing.T) {
-				if slow[c.name] && (b.Short || testing.Short()) {
+				if c.needs&slow != 0 && (b.Short || testing.Short()) {
 					t.Skip("not in the short suite")
 				}
 				t.Parallel()
@@ -149,15 +152,6 @@ func Run(t *testing.T, b Backend) {
 			})
 		}
 	}
-}
-
-// slow has the tests that the short suite leaves out.
-var slow = map[string]bool{
-	"Contention": true, "Renews": true, "FixedLeaseEnds": true, "ShortLeaseNeverDisplaces": true, "TimeoutsLeaveNothing": true,
-	"LeaderOutlastsClose": true, "Expires": true, "CrashFreesOnePermit": true, "OncePerTick": true, "Revokes": true,
-	"GuardHoldsOffSuccessor": true, "Extends": true, "MinHoldEnds": true, "UnresumedHandleEnds": true, "HandleResumesOnce": true,
-	"MaxHoldFreesTheName": true, "LossHasItsReason": true, "Balances": true, "CycleOfThreeEndsOneWait": true,
-	"CycleInOneLockerEndsOneWait": true, "ChainEndsNoWait": true,
 }
 
 const (
@@ -173,6 +167,11 @@ type suite struct {
 	Backend
 	ctx  context.Context
 	name string // a name, and a prefix, that no other test uses
+}
+
+// twoClients gives a test the Lockers of two new clients.
+func twoClients(test func(s *suite, a, b *sqllock.Locker)) func(*suite) {
+	return func(s *suite) { test(s, s.locker(), s.locker()) }
 }
 
 // locker returns the Locker of a new client.

@@ -13,8 +13,7 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
-func excludes(s *suite) {
-	a, b := s.locker(), s.locker()
+func excludes(s *suite, a, b *sqllock.Locker) {
 	first := s.free(a)
 	s.rises(0, first.Token())
 	s.busy(b)
@@ -83,8 +82,7 @@ func contention(s *suite) {
 	})
 }
 
-func renews(s *suite) {
-	a, b := s.locker(), s.locker()
+func renews(s *suite, a, b *sqllock.Locker) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	lock, err := a.Acquire(ctx, s.name, s.short())
 	cancel()
@@ -95,8 +93,7 @@ func renews(s *suite) {
 	s.must(lock.Release(s.ctx))
 }
 
-func fixedLeaseEnds(s *suite) {
-	a, b := s.locker(), s.locker()
+func fixedLeaseEnds(s *suite, a, b *sqllock.Locker) {
 	first := s.free(a, s.short(), sqllock.WithoutRenewal())
 	second := s.acquire(b)
 	s.is(context.Cause(first.Context()), sqllock.ErrLost)
@@ -112,8 +109,7 @@ func shortLeaseNeverDisplaces(s *suite) {
 	s.must(lock.Release(s.ctx))
 }
 
-func releasesAfterCancelAndPanic(s *suite) {
-	a, b := s.locker(), s.locker()
+func releasesAfterCancelAndPanic(s *suite, a, b *sqllock.Locker) {
 	cancelled, cancel := context.WithCancel(s.ctx)
 	cancel()
 	s.must(s.free(a).Release(cancelled))
@@ -130,9 +126,8 @@ func releasesAfterCancelAndPanic(s *suite) {
 	s.free(b)
 }
 
-func waitEnds(s *suite) {
+func waitEnds(s *suite, a, b *sqllock.Locker) {
 	const wait = 200 * time.Millisecond
-	a, b := s.locker(), s.locker()
 	lock := s.free(a)
 
 	start := time.Now()
@@ -174,8 +169,7 @@ func timeoutsLeaveNothing(s *suite) {
 	s.acquire(s.locker())
 }
 
-func reenters(s *suite) {
-	a, b := s.locker(), s.locker()
+func reenters(s *suite, a, b *sqllock.Locker) {
 	outer := s.free(a)
 	_, err := a.Acquire(outer.Context(), s.name)
 	s.is(err, sqllock.ErrAlreadyHeld)
@@ -217,8 +211,7 @@ func acquireAll(s *suite) {
 	s.free(a)
 }
 
-func leaderOutlastsClose(s *suite) {
-	a, b := s.locker(), s.locker()
+func leaderOutlastsClose(s *suite, a, b *sqllock.Locker) {
 	leading, told, finish := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	letGo := sync.OnceFunc(func() { close(finish) })
 	var wg sync.WaitGroup

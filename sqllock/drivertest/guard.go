@@ -15,8 +15,7 @@ func (s *suite) begin(db *sql.DB) *sql.Tx {
 	return tx
 }
 
-func guardHoldsOffSuccessor(s *suite) {
-	a, b := s.locker(), s.locker()
+func guardHoldsOffSuccessor(s *suite, a, b *sqllock.Locker) {
 	// A guard that outlives its lock by a whole lease may be ended.
 	lock := s.free(a, sqllock.WithLease(2*s.ShortLease), sqllock.WithoutRenewal())
 	tx := s.begin(s.OpenDB(s.T))

@@ -29,8 +29,7 @@ func (s *suite) spent(l *sqllock.Locker, handle string) {
 	s.is(err, sqllock.ErrLost)
 }
 
-func handsOver(s *suite) {
-	sender, worker := s.locker(), s.locker()
+func handsOver(s *suite, sender, worker *sqllock.Locker) {
 	first := s.free(sender)
 	// The waiter is on the worker's Locker, whose Resume must pass it.
 	granted := s.waiting(func(observer sqllock.Option) (*sqllock.Lock, error) { return worker.Acquire(s.ctx, s.name, observer) })
@@ -99,8 +98,7 @@ func resumeIsIdempotent(s *suite) {
 	s.free(s.locker())
 }
 
-func unresumedHandleEnds(s *suite) {
-	a, b := s.locker(), s.locker()
+func unresumedHandleEnds(s *suite, a, b *sqllock.Locker) {
 	lock := s.free(a)
 	start := time.Now()
 	handle := s.detach(lock, s.ShortLease)
@@ -114,8 +112,7 @@ func unresumedHandleEnds(s *suite) {
 	s.free(a)
 }
 
-func revokeReachesDetached(s *suite) {
-	a, b := s.locker(), s.locker()
+func revokeReachesDetached(s *suite, a, b *sqllock.Locker) {
 	handle := s.detach(s.free(a), longLease)
 	s.must(b.Revoke(s.ctx, s.name))
 	s.spent(b, handle)

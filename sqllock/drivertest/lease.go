@@ -7,8 +7,7 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
-func extends(s *suite) {
-	a, b := s.locker(), s.locker()
+func extends(s *suite, a, b *sqllock.Locker) {
 	lock := s.free(a, s.short(), sqllock.WithoutRenewal())
 	start, longer := time.Now(), 2*lock.Lease()
 	s.must(lock.Extend(s.ctx, longer))
@@ -50,8 +49,7 @@ func minHoldOutlastsItsLocker(s *suite) {
 	}
 }
 
-func minHoldEnds(s *suite) {
-	a, b := s.locker(), s.locker()
+func minHoldEnds(s *suite, a, b *sqllock.Locker) {
 	// One minimum is far shorter than its lease, and the other longer.
 	for least, lease := range map[time.Duration]time.Duration{s.ShortLease / 2: longLease, 3 * s.ShortLease / 2: s.ShortLease} {
 		start := time.Now()
@@ -64,8 +62,7 @@ func minHoldEnds(s *suite) {
 }
 
 // refusalChangesNothing is for the features that may work unclaimed.
-func refusalChangesNothing(s *suite) {
-	a, b := s.locker(), s.locker()
+func refusalChangesNothing(s *suite, a, b *sqllock.Locker) {
 	refused := func(err error) bool {
 		s.Helper()
 		if err != nil {

@@ -7,8 +7,7 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
-func maxHoldFreesTheName(s *suite) {
-	a, b := s.locker(), s.locker()
+func maxHoldFreesTheName(s *suite, a, b *sqllock.Locker) {
 	start := time.Now()
 	s.is(a.Do(s.ctx, s.name, func(ctx context.Context, _ *sqllock.Lock) error {
 		s.acquire(b) // long before the lease would have ended
@@ -22,8 +21,7 @@ func maxHoldFreesTheName(s *suite) {
 }
 
 // With the long lease, only the release can tell the holder.
-func releaseFindsTheLoss(s *suite) {
-	a, b := s.locker(), s.locker()
+func releaseFindsTheLoss(s *suite, a, b *sqllock.Locker) {
 	s.is(a.Do(s.ctx, s.name, func(context.Context, *sqllock.Lock) error {
 		s.must(b.ForceRelease(s.ctx, s.name))
 		return s.free(b).Release(s.ctx)
@@ -31,8 +29,7 @@ func releaseFindsTheLoss(s *suite) {
 	s.free(b)
 }
 
-func lossHasItsReason(s *suite) {
-	a, b := s.locker(), s.locker()
+func lossHasItsReason(s *suite, a, b *sqllock.Locker) {
 	for reason, takeAway := range map[error]func(context.Context, string, ...sqllock.Option) error{
 		sqllock.ErrRevoked: b.Revoke, sqllock.ErrForcedOut: b.ForceRelease,
 	} {
@@ -48,8 +45,7 @@ func lossHasItsReason(s *suite) {
 	}
 }
 
-func ifTokenSparesTheNextHolder(s *suite) {
-	a, b := s.locker(), s.locker()
+func ifTokenSparesTheNextHolder(s *suite, a, b *sqllock.Locker) {
 	first := s.free(a)
 	s.must(first.Release(s.ctx))
 	stale := sqllock.IfToken(first.Token())

@@ -32,8 +32,7 @@ func oncePerTick(s *suite) {
 	}
 }
 
-func onceAfterFailure(s *suite) {
-	a, b := s.locker(), s.locker()
+func onceAfterFailure(s *suite, a, b *sqllock.Locker) {
 	tick := time.Now()
 	expect := func(l *sqllock.Locker, tick time.Time, fn func(context.Context, *sqllock.Lock) error, wantRan bool, want error) {
 		s.Helper()

@@ -137,8 +137,7 @@ func crashFreesOnePermit(s *suite) {
 	s.must(kept.Release(s.ctx))
 }
 
-func wanted(s *suite) {
-	a, b := s.locker(), s.locker()
+func wanted(s *suite, a, b *sqllock.Locker) {
 	for _, asker := range []*sqllock.Locker{b, a} {
 		lock := s.free(a)
 		s.busy(b) // which is no wait
@@ -156,8 +155,7 @@ func wanted(s *suite) {
 	}
 }
 
-func eachPermitCountsByItsOwnLimit(s *suite) {
-	a, b := s.locker(), s.locker()
+func eachPermitCountsByItsOwnLimit(s *suite, a, b *sqllock.Locker) {
 	s.free(a, sqllock.WithLimit(1))
 	s.free(b, sqllock.WithLimit(3))
 	s.busy(a, sqllock.WithLimit(2))

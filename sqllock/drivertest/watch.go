@@ -52,8 +52,7 @@ func busyNamesTheHolder(s *suite) {
 	}
 }
 
-func acquireAny(s *suite) {
-	a, b := s.locker(), s.locker()
+func acquireAny(s *suite, a, b *sqllock.Locker) {
 	names := []string{s.name + "c", s.name + "a", s.name + "b"}
 	var locks []*sqllock.Lock
 	for _, want := range names {
@@ -95,8 +94,7 @@ func holders(s *suite) {
 	}
 }
 
-func watches(s *suite) {
-	a, b := s.locker(), s.locker()
+func watches(s *suite, a, b *sqllock.Locker) {
 	sees := func(name string) func(want ...string) {
 		next, stop := iter.Pull2(b.Watch(s.ctx, name))
 		s.Cleanup(stop)
