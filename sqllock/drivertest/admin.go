@@ -13,9 +13,7 @@ func lists(s *suite, a, b *sqllock.Locker) {
 	const owner = `ann "é" \ 'x' 😀`
 	locks := map[string]*sqllock.Lock{}
 	for _, suffix := range []string{"%b", "%a", "xa", "*", "_", "A", "a/b", "é", "gone"} {
-		lock, err := a.Acquire(s.ctx, s.name+suffix, sqllock.WithOwner(owner))
-		s.must(err)
-		locks[suffix] = lock
+		locks[suffix] = s.got(a.Acquire(s.ctx, s.name+suffix, sqllock.WithOwner(owner)))
 	}
 	s.must(locks["gone"].Release(s.ctx))
 
@@ -45,8 +43,7 @@ func revokes(s *suite, a, b *sqllock.Locker) {
 
 	// The next holder is not revoked, and one that never releases expires.
 	next := s.free(b, s.short())
-	_, err := a.Acquire(s.ctx, s.name, sqllock.WithMaxWait(next.Lease()))
-	s.is(err, sqllock.ErrLocked)
+	s.staysBusy(a, next.Lease())
 	s.must(next.Err())
 	s.must(a.Revoke(s.ctx, s.name))
 	s.acquire(a)

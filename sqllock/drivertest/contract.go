@@ -66,9 +66,7 @@ func expires(s *suite) {
 		}
 		return err == nil
 	})
-	if held := time.Since(sent); held < grant.Lease {
-		s.Errorf("a lease of %v ended after %v", grant.Lease, held)
-	}
+	s.lasted("a lease", grant.Lease, sent)
 	s.rises(grant.Token, lock.Token())
 
 	s.is(d.Renew(s.ctx, []driver.Grant{grant})[0], driver.ErrLost)

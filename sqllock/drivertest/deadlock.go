@@ -18,9 +18,7 @@ const deadlockTime = 5 * time.Second
 func (s *suite) holdEach(lockers ...*sqllock.Locker) []*sqllock.Lock {
 	locks := make([]*sqllock.Lock, len(lockers))
 	for i, l := range lockers {
-		var err error
-		locks[i], err = l.Acquire(s.ctx, fmt.Sprintf("%s:%d", s.name, i))
-		s.must(err)
+		locks[i] = s.got(l.Acquire(s.ctx, fmt.Sprintf("%s:%d", s.name, i)))
 	}
 	return locks
 }

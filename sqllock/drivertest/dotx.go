@@ -80,11 +80,8 @@ func doTxCommitsAllOrNothing(s *suite) {
 	s.is(a.DoTx(s.ctx, c.db, s.name, func(ctx context.Context, tx *sql.Tx) error { return errors.Join(c.add(ctx, tx), failure) }), failure)
 	freed(1)
 
-	s.is(a.DoTx(s.ctx, c.db, s.name, c.add, sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
-		if e.Kind == sqllock.EventAcquired {
-			s.check(b.ForceRelease(s.ctx, s.name))
-		}
-	})), sqllock.ErrLost)
+	forceOut := onEvent(sqllock.EventAcquired, func() { s.check(b.ForceRelease(s.ctx, s.name)) })
+	s.is(a.DoTx(s.ctx, c.db, s.name, c.add, forceOut), sqllock.ErrLost)
 	freed(1)
 
 	// The commit releases neither a lock that it re-entered nor a minimum hold.

@@ -189,20 +189,23 @@ func (s *suite) lockerOn(d driver.Driver, opts ...sqllock.Option) *sqllock.Locke
 
 func (s *suite) short() sqllock.Option { return sqllock.WithLease(s.ShortLease) }
 
+// got returns the lock of a call that must have succeeded.
+func (s *suite) got(lock *sqllock.Lock, err error) *sqllock.Lock {
+	s.Helper()
+	s.must(err)
+	return lock
+}
+
 // acquire waits for s.name.
 func (s *suite) acquire(l *sqllock.Locker, opts ...sqllock.Option) *sqllock.Lock {
 	s.Helper()
-	lock, err := l.Acquire(s.ctx, s.name, opts...)
-	s.must(err)
-	return lock
+	return s.got(l.Acquire(s.ctx, s.name, opts...))
 }
 
 // free takes s.name, which must not be busy.
 func (s *suite) free(l *sqllock.Locker, opts ...sqllock.Option) *sqllock.Lock {
 	s.Helper()
-	lock, err := l.TryAcquire(s.ctx, s.name, opts...)
-	s.must(err)
-	return lock
+	return s.got(l.TryAcquire(s.ctx, s.name, opts...))
 }
 
 // busy checks that s.name cannot be taken.
@@ -210,6 +213,21 @@ func (s *suite) busy(l *sqllock.Locker, opts ...sqllock.Option) {
 	s.Helper()
 	_, err := l.TryAcquire(s.ctx, s.name, opts...)
 	s.is(err, sqllock.ErrLocked)
+}
+
+// staysBusy checks that a wait of d for s.name is in vain.
+func (s *suite) staysBusy(l *sqllock.Locker, d time.Duration, opts ...sqllock.Option) {
+	s.Helper()
+	_, err := l.Acquire(s.ctx, s.name, append(opts, sqllock.WithMaxWait(d))...)
+	s.is(err, sqllock.ErrLocked)
+}
+
+// lasted checks that something which began at start has not ended before d was over.
+func (s *suite) lasted(what string, d time.Duration, start time.Time) {
+	s.Helper()
+	if took := time.Since(start); took < d {
+		s.Errorf("%s of %v ended after %v", what, d, took)
+	}
 }
 
 func (s *suite) must(err error) {

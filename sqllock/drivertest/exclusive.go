@@ -65,20 +65,28 @@ func (s *suite) crowd(clients, each int, work func(l *sqllock.Locker, worker int
 	}
 }
 
-func contention(s *suite) {
-	var inside, last atomic.Int64
+// contend has a crowd do work under s.name, and checks that no more than limit do so at once.
+func (s *suite) contend(limit int64, work func(*sqllock.Lock), opts ...sqllock.Option) {
+	var inside atomic.Int64
 	s.crowd(4, 3, func(l *sqllock.Locker, _ int) {
 		for range 8 {
 			s.check(l.Do(s.ctx, s.name, func(_ context.Context, lock *sqllock.Lock) error {
 				defer inside.Add(-1)
-				if n := inside.Add(1); n != 1 {
-					return fmt.Errorf("%d holders at once", n)
+				if n := inside.Add(1); n > limit {
+					return fmt.Errorf("%d holders at once, and the limit is %d", n, limit)
 				}
-				s.rises(last.Swap(lock.Token()), lock.Token())
-				time.Sleep(time.Millisecond) // the work
+				work(lock)
 				return nil
-			}))
+			}, opts...))
 		}
+	})
+}
+
+func contention(s *suite) {
+	var last atomic.Int64
+	s.contend(1, func(lock *sqllock.Lock) {
+		s.rises(last.Swap(lock.Token()), lock.Token())
+		time.Sleep(time.Millisecond)
 	})
 }
 
@@ -87,8 +95,7 @@ func renews(s *suite, a, b *sqllock.Locker) {
 	lock, err := a.Acquire(ctx, s.name, s.short())
 	cancel()
 	s.must(err)
-	_, err = b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(3*lock.Lease()))
-	s.is(err, sqllock.ErrLocked)
+	s.staysBusy(b, 3*lock.Lease())
 	s.must(lock.Err())
 	s.must(lock.Release(s.ctx))
 }
@@ -104,8 +111,7 @@ func fixedLeaseEnds(s *suite, a, b *sqllock.Locker) {
 
 func shortLeaseNeverDisplaces(s *suite) {
 	lock := s.free(s.locker())
-	_, err := s.locker().Acquire(s.ctx, s.name, s.short(), sqllock.WithMaxWait(2*s.ShortLease))
-	s.is(err, sqllock.ErrLocked)
+	s.staysBusy(s.locker(), 2*s.ShortLease, s.short())
 	s.must(lock.Release(s.ctx))
 }
 
@@ -131,25 +137,18 @@ func waitEnds(s *suite, a, b *sqllock.Locker) {
 	lock := s.free(a)
 
 	start := time.Now()
-	_, err := b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(wait))
-	s.is(err, sqllock.ErrLocked)
-	if waited := time.Since(start); waited < wait {
-		s.Errorf("gave up after %v of %v", waited, wait)
-	}
+	s.staysBusy(b, wait)
+	s.lasted("a wait", wait, start)
 
 	ctx, cancel := context.WithTimeout(s.ctx, wait)
 	defer cancel()
-	_, err = b.Acquire(ctx, s.name)
+	_, err := b.Acquire(ctx, s.name)
 	s.is(err, context.DeadlineExceeded)
 	if errors.Is(err, sqllock.ErrLocked) || errors.Is(err, sqllock.ErrUnavailable) {
 		s.Errorf("a cancelled wait passes for another kind of error: %v", err)
 	}
 
-	s.acquire(b, sqllock.WithObserver(func(ctx context.Context, e sqllock.Event) {
-		if e.Kind == sqllock.EventBusy {
-			s.check(lock.Release(ctx))
-		}
-	}))
+	s.acquire(b, onEvent(sqllock.EventBusy, func() { s.check(lock.Release(s.ctx)) }))
 }
 
 func timeoutsLeaveNothing(s *suite) {
@@ -173,8 +172,7 @@ func reenters(s *suite, a, b *sqllock.Locker) {
 	outer := s.free(a)
 	_, err := a.Acquire(outer.Context(), s.name)
 	s.is(err, sqllock.ErrAlreadyHeld)
-	inner, err := a.Acquire(outer.Context(), s.name, sqllock.Reentrant())
-	s.must(err)
+	inner := s.got(a.Acquire(outer.Context(), s.name, sqllock.Reentrant()))
 	if inner.Token() != outer.Token() {
 		s.Errorf("re-entry has token %d, not %d", inner.Token(), outer.Token())
 	}
@@ -204,9 +202,8 @@ func acquireAll(s *suite) {
 	})
 
 	a, b := s.locker(), s.locker()
-	_, err := a.Acquire(s.ctx, s.name+"b")
-	s.must(err)
-	_, err = b.AcquireAll(s.ctx, names, sqllock.WithMaxWait(50*time.Millisecond))
+	s.got(a.Acquire(s.ctx, s.name+"b"))
+	_, err := b.AcquireAll(s.ctx, names, sqllock.WithMaxWait(50*time.Millisecond))
 	s.is(err, sqllock.ErrLocked)
 	s.free(a)
 }
@@ -230,8 +227,7 @@ func leaderOutlastsClose(s *suite, a, b *sqllock.Locker) {
 	wg.Go(func() { s.check(a.Close(s.ctx)) })
 	s.await(told, "the leader to hear of Close")
 
-	_, err := b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(2*s.ShortLease))
-	s.is(err, sqllock.ErrLocked)
+	s.staysBusy(b, 2*s.ShortLease)
 	letGo()
 	s.acquire(b)
 }

@@ -21,8 +21,7 @@ func guardHoldsOffSuccessor(s *suite, a, b *sqllock.Locker) {
 	tx := s.begin(s.OpenDB(s.T))
 	s.must(lock.Guard(s.ctx, tx))
 
-	_, err := b.Acquire(s.ctx, s.name, sqllock.WithMaxWait(lock.Lease()*5/4))
-	s.is(err, sqllock.ErrLocked)
+	s.staysBusy(b, lock.Lease()*5/4)
 	s.is(lock.Err(), sqllock.ErrLost)
 	s.busy(b)
 	s.must(tx.Commit())
@@ -54,7 +53,6 @@ func setGuardsEveryName(s *suite) {
 		return nil
 	}))
 	s.must(b.ForceRelease(s.ctx, s.name+"z"))
-	_, err = b.TryAcquire(s.ctx, s.name+"z")
-	s.must(err)
+	s.got(b.TryAcquire(s.ctx, s.name+"z"))
 	s.is(set.InTx(s.ctx, db, nil, func(context.Context, *sql.Tx) error { return nil }), sqllock.ErrLost)
 }

@@ -18,9 +18,7 @@ func (s *suite) detach(lock *sqllock.Lock, keep time.Duration) string {
 
 func (s *suite) resume(l *sqllock.Locker, handle string) *sqllock.Lock {
 	s.Helper()
-	lock, err := l.Resume(s.ctx, handle)
-	s.must(err)
-	return lock
+	return s.got(l.Resume(s.ctx, handle))
 }
 
 func (s *suite) spent(l *sqllock.Locker, handle string) {
@@ -46,7 +44,7 @@ func handsOver(s *suite, sender, worker *sqllock.Locker) {
 	third := s.resume(s.locker(), s.detach(second, longLease))
 	s.rises(second.Token(), third.Token())
 	s.must(third.Release(s.ctx))
-	s.rises(third.Token(), granted().Token())
+	s.rises(third.Token(), s.got(granted()).Token())
 	s.spent(worker, handle)
 }
 
@@ -103,9 +101,7 @@ func unresumedHandleEnds(s *suite, a, b *sqllock.Locker) {
 	start := time.Now()
 	handle := s.detach(lock, s.ShortLease)
 	next := s.acquire(b) // long before the lease would have ended
-	if held := time.Since(start); held < s.ShortLease {
-		s.Errorf("a lock kept for %v was free after %v", s.ShortLease, held)
-	}
+	s.lasted("a detached hold", s.ShortLease, start)
 	s.spent(a, handle)
 	s.must(next.Release(s.ctx))
 	s.spent(a, handle)
@@ -168,7 +164,7 @@ func resumeWaitsForGuard(s *suite) {
 	s.is(err, sqllock.ErrLocked)
 	granted := s.waiting(func(observer sqllock.Option) (*sqllock.Lock, error) { return b.Resume(s.ctx, handle, observer) })
 	s.must(tx.Commit())
-	second := granted()
+	second := s.got(granted())
 
 	tx = s.begin(db)
 	s.is(first.Guard(s.ctx, tx), sqllock.ErrLost)

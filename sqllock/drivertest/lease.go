@@ -14,9 +14,7 @@ func extends(s *suite, a, b *sqllock.Locker) {
 	s.must(lock.Extend(s.ctx, time.Millisecond)) // which shortens nothing
 
 	s.acquire(b)
-	if held := time.Since(start); held < longer {
-		s.Errorf("a lock extended for %v was free after %v", longer, held)
-	}
+	s.lasted("an extension", longer, start)
 	s.is(lock.Err(), sqllock.ErrLost)
 	s.is(lock.Extend(s.ctx, longer), sqllock.ErrLost)
 }
@@ -55,9 +53,7 @@ func minHoldEnds(s *suite, a, b *sqllock.Locker) {
 		start := time.Now()
 		s.must(s.free(a, sqllock.WithMinHold(least), sqllock.WithLease(lease)).Release(s.ctx))
 		s.must(s.acquire(b).Release(s.ctx))
-		if held := time.Since(start); held < least {
-			s.Errorf("a minimum hold of %v ended after %v", least, held)
-		}
+		s.lasted("a minimum hold", least, start)
 	}
 }
 
@@ -71,8 +67,7 @@ func refusalChangesNothing(s *suite, a, b *sqllock.Locker) {
 		return err != nil
 	}
 	if _, err := a.TryAcquire(s.ctx, s.name+"least", sqllock.WithMinHold(time.Millisecond)); refused(err) {
-		_, err := b.TryAcquire(s.ctx, s.name+"least")
-		s.must(err)
+		s.got(b.TryAcquire(s.ctx, s.name+"least"))
 	}
 	lock := s.free(a, sqllock.WithoutRenewal())
 	refused(lock.Extend(s.ctx, longLease))

@@ -14,9 +14,7 @@ func maxHoldFreesTheName(s *suite, a, b *sqllock.Locker) {
 		s.is(context.Cause(ctx), sqllock.ErrExpired)
 		return nil
 	}, sqllock.WithMaxHold(s.ShortLease)), sqllock.ErrExpired)
-	if held := time.Since(start); held < s.ShortLease {
-		s.Errorf("a longest hold of %v ended after %v", s.ShortLease, held)
-	}
+	s.lasted("a longest hold", s.ShortLease, start)
 	s.busy(a)
 }
 

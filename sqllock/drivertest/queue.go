@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/locks/locks/sqllock"
@@ -21,18 +19,27 @@ func (s *suite) queued(l *sqllock.Locker, n int) {
 	})
 }
 
-// pending starts to acquire s.name, and returns a function that awaits the result.
-func (s *suite) pending(ctx context.Context, l *sqllock.Locker, opts ...sqllock.Option) func() (*sqllock.Lock, error) {
+// background starts a call, and returns a function that awaits the result.
+func (s *suite) background(call func() (*sqllock.Lock, error)) func() (*sqllock.Lock, error) {
 	var (
-		wg   sync.WaitGroup
 		lock *sqllock.Lock
 		err  error
 	)
-	wg.Go(func() { lock, err = l.Acquire(ctx, s.name, opts...) })
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		lock, err = call()
+	}()
 	return func() (*sqllock.Lock, error) {
-		wg.Wait()
+		s.Helper()
+		s.await(done, "the lock")
 		return lock, err
 	}
+}
+
+// pending starts to acquire s.name in the background.
+func (s *suite) pending(ctx context.Context, l *sqllock.Locker, opts ...sqllock.Option) func() (*sqllock.Lock, error) {
+	return s.background(func() (*sqllock.Lock, error) { return l.Acquire(ctx, s.name, opts...) })
 }
 
 func arrivalOrder(s *suite) {
@@ -47,9 +54,7 @@ func arrivalOrder(s *suite) {
 	for _, next := range waiters {
 		s.must(lock.Release(s.ctx))
 		s.busy(a)
-		var err error
-		lock, err = next()
-		s.must(err)
+		lock = s.got(next())
 	}
 }
 
@@ -68,8 +73,7 @@ func cancelledWaiterLeaves(s *suite) {
 	s.is(err, context.Canceled)
 	s.queued(a, 1)
 	s.must(lock.Release(s.ctx))
-	_, err = second()
-	s.must(err)
+	s.got(second())
 }
 
 func readersOverlap(s *suite) {
@@ -86,30 +90,16 @@ func readersOverlap(s *suite) {
 		s.queued(a, 2)
 		s.must(reader.Release(s.ctx))
 	}
-	writer, err := writing()
-	s.must(err)
+	writer := s.got(writing())
 	s.rises(readers[2].Token(), writer.Token())
 	s.queued(a, 1)
 	s.must(writer.Release(s.ctx))
-	_, err = reading()
-	s.must(err)
+	s.got(reading())
 }
 
 func permitsKeepTheirLimit(s *suite) {
 	const limit = 3
-	var inside atomic.Int64
-	s.crowd(4, 3, func(l *sqllock.Locker, _ int) {
-		for range 8 {
-			s.check(l.Do(s.ctx, s.name, func(context.Context, *sqllock.Lock) error {
-				defer inside.Add(-1)
-				if n := inside.Add(1); n > limit {
-					return fmt.Errorf("%d holders of %d permits", n, limit)
-				}
-				time.Sleep(10 * time.Millisecond) // the work
-				return nil
-			}, sqllock.WithLimit(limit)))
-		}
-	})
+	s.contend(limit, func(*sqllock.Lock) { time.Sleep(10 * time.Millisecond) }, sqllock.WithLimit(limit))
 
 	a, b := s.locker(), s.locker()
 	var tokens []int64
@@ -149,9 +139,7 @@ func wanted(s *suite, a, b *sqllock.Locker) {
 		s.must(lock.Wanted(s.ctx))
 		s.must(lock.Release(s.ctx))
 		s.is(lock.Wanted(s.ctx), sqllock.ErrReleased)
-		next, err := granted()
-		s.must(err)
-		s.must(next.Release(s.ctx))
+		s.must(s.got(granted()).Release(s.ctx))
 	}
 }
 

@@ -5,37 +5,29 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"sync"
 
 	"github.com/locks/locks/sqllock"
 )
 
-// waiting starts a call, and returns once the store has told it to wait. The
-// result waits for the call's lock.
-func (s *suite) waiting(call func(observer sqllock.Option) (*sqllock.Lock, error)) func() *sqllock.Lock {
+// waiting starts a call in the background, and returns once the store has told it to wait.
+func (s *suite) waiting(call func(observer sqllock.Option) (*sqllock.Lock, error)) func() (*sqllock.Lock, error) {
 	s.Helper()
-	var (
-		lock *sqllock.Lock
-		err  error
-	)
-	busy, done := make(chan struct{}), make(chan struct{})
-	told := sync.OnceFunc(func() { close(busy) })
-	go func() {
-		defer close(done)
+	busy, told := context.WithCancel(context.Background())
+	result := s.background(func() (*sqllock.Lock, error) {
 		defer told()
-		lock, err = call(sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
-			if e.Kind == sqllock.EventBusy {
-				told()
-			}
-		}))
-	}()
-	s.await(busy, "the call to wait")
-	return func() *sqllock.Lock {
-		s.Helper()
-		s.await(done, "the lock")
-		s.must(err)
-		return lock
-	}
+		return call(onEvent(sqllock.EventBusy, told))
+	})
+	s.await(busy.Done(), "the call to wait")
+	return result
+}
+
+// onEvent is an observer that calls fn at each event of one kind.
+func onEvent(kind sqllock.EventKind, fn func()) sqllock.Option {
+	return sqllock.WithObserver(func(_ context.Context, e sqllock.Event) {
+		if e.Kind == kind {
+			fn()
+		}
+	})
 }
 
 func busyNamesTheHolder(s *suite) {
@@ -56,8 +48,7 @@ func acquireAny(s *suite, a, b *sqllock.Locker) {
 	names := []string{s.name + "c", s.name + "a", s.name + "b"}
 	var locks []*sqllock.Lock
 	for _, want := range names {
-		lock, err := a.AcquireAny(s.ctx, names)
-		s.must(err)
+		lock := s.got(a.AcquireAny(s.ctx, names))
 		if lock.Name() != want {
 			s.Fatalf("got %q, want %q", lock.Name(), want)
 		}
@@ -68,7 +59,7 @@ func acquireAny(s *suite, a, b *sqllock.Locker) {
 
 	granted := s.waiting(func(observer sqllock.Option) (*sqllock.Lock, error) { return b.AcquireAny(s.ctx, names, observer) })
 	s.must(locks[1].Release(s.ctx))
-	if got := granted().Name(); got != names[1] {
+	if got := s.got(granted()).Name(); got != names[1] {
 		s.Errorf("got %q, want %q", got, names[1])
 	}
 	// It has taken no other, then or later.
@@ -114,8 +105,7 @@ func watches(s *suite, a, b *sqllock.Locker) {
 	one("ann")
 	s.must(lock.Release(s.ctx))
 	one()
-	_, err := a.Acquire(s.ctx, s.name+"x", sqllock.WithOwner("bob"))
-	s.must(err)
+	s.got(a.Acquire(s.ctx, s.name+"x", sqllock.WithOwner("bob")))
 	other("bob")
 	if s.Features&Revoke != 0 {
 		s.must(b.ForceRelease(s.ctx, s.name+"x"))
