@@ -22,7 +22,7 @@ const defaultMaxAdvisoryLocks = 1000
 //
 // Each lock keeps a connection of db, though never its last. A crash frees the
 // lock at once, and so does anything else that ends the connection, which the
-// holder learns within 0.1 s and a round trip. Locks are exclusive, and share
+// holder learns within 75 ms and a round trip. Locks are exclusive, and share
 // their names with [LockTx] and [Table].
 func Rows(db *sql.DB) driver.Driver { return rowlock.For(db) }
 

@@ -122,7 +122,7 @@ func (l *Locker) begin(takes optionKind, opts []Option) (*config, error) {
 type config struct {
 	lease     time.Duration
 	fixed     bool
-	bounded   bool // maxWait applies, as it does at zero to a try
+	bounded   bool // maxWait applies, which is zero for a try
 	maxWait   time.Duration
 	reentrant bool
 	owner     string

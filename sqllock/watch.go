@@ -23,8 +23,8 @@ const watchPatience = 30 * time.Second
 // the store is back, if the loop goes on. Any other error is the last thing that
 // it yields, as are that of ctx and [ErrClosed].
 //
-// All watches of a process on one driver share one query, some 40 times a second.
-// What a watch yields may be out of date by then: only a lock excludes.
+// All watches of a process on one driver share one query, with 25 to 250 ms between
+// rounds. What a watch yields may be out of date by then: only a lock excludes.
 func (l *Locker) Watch(ctx context.Context, name string) iter.Seq2[[]Info, error] {
 	return func(yield func([]Info, error) bool) {
 		w, err := l.startWatch(ctx, name, false)

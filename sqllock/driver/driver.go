@@ -116,7 +116,7 @@ type Inspector interface {
 	List(ctx context.Context, prefix string) ([]Info, error)
 	// Holders returns one entry for each live holder of exactly these names,
 	// in any order. The names are distinct and sorted, and there may be any
-	// number of them. While a name is watched it is called some 40 times a
+	// number of them. While a name is watched it is called up to 40 times a
 	// second, so it should cost one query, and write nothing.
 	Holders(ctx context.Context, names []string) ([]Info, error)
 }

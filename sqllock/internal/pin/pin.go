@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// The lock table keeps up to tableShare connections for long, one for
-	// renewals and one to listen on, of a pool that has at least tableMinPool.
+	// Of a pool that has at least tableMinPool, the lock table keeps up to tableShare
+	// connections for long: one for renewals, and one on which a waiter blocks.
 	tableShare   = 2
 	tableMinPool = 4
 
