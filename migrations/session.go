@@ -20,6 +20,7 @@ import (
 // stock drivers close the caller's pool, and their locks fail behind a pooler.
 type session struct {
 	ctx     context.Context // the interface has no contexts
+	db      *sql.DB
 	conn    *sql.Conn
 	dialect store.Dialect
 	catalog store.Catalog
@@ -36,7 +37,7 @@ func connect(ctx context.Context, db *sql.DB, schema string, fn func(*session) e
 		return err
 	}
 	defer conn.Put()
-	s := &session{ctx: ctx, conn: conn.SQL}
+	s := &session{ctx: ctx, db: db, conn: conn.SQL}
 	s.dialect, err = conn.Detect(ctx, func(ctx context.Context, conn *sql.Conn) (store.Dialect, error) {
 		return dialect.Inspect(ctx, db, conn, schema)
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/golang-migrate/migrate/v4"
 
+	"github.com/locks/locks/dialect"
 	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
@@ -47,9 +48,12 @@ func (s *session) current() bool {
 // up runs the files that are not recorded as done, or all if something is
 // missing. It needs the lock.
 func (s *session) up() error {
-	if err := s.catalog.Recheck(s.ctx, s.conn); err != nil {
+	// Another process may have migrated during the wait for the lock.
+	fresh, err := dialect.Inspect(s.ctx, s.db, s.conn, s.catalog.SchemaName())
+	if err != nil {
 		return err
 	}
+	s.catalog = fresh.(store.Catalog)
 	if err := s.usable(); err != nil || s.current() {
 		return err
 	}

@@ -19,8 +19,8 @@ const (
 	AdvisoryLocks
 )
 
-// Catalog is what the server last said about one schema. Every Dialect
-// is one. Only Recheck does I/O.
+// Catalog is what the server said about one schema when a Dialect was opened.
+// Every Dialect is one. It does no I/O.
 type Catalog interface {
 	// SchemaName is the schema that every statement names; on MySQL, the database.
 	SchemaName() string
@@ -35,8 +35,6 @@ type Catalog interface {
 	// Unsound says what is wrong with the server, the schema or any table that
 	// is there, which a migration would not mend.
 	Unsound() error
-	// Recheck reads the same schema again, in one query that locks nothing.
-	Recheck(ctx context.Context, conn *sql.Conn) error
 }
 
 // Searcher is a Dialect whose sessions look for a table in several schemas.

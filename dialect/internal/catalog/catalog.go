@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/internal/store"
@@ -28,113 +27,94 @@ type Reading struct {
 	// Replica says that a MySQL server is not the primary, for now. It may still
 	// let an administrator write, which a standby of Postgres never does.
 	Replica bool
-
-	tables map[string]*table
-	parts  []string
 }
 
-// SetFacts gives r its tables, in the form that parse describes.
-func (r *Reading) SetFacts(facts string) (err error) {
-	r.tables, r.parts, err = parse(facts)
-	return err
-}
-
-// View is the latest Reading of one schema. A dialect embeds it.
+// View is one Reading of a schema, judged. It never changes. A dialect embeds it.
 type View struct {
-	rules  *Rules
-	latest atomic.Pointer[verdict]
+	rules   *Rules
+	reading Reading
+	tables  map[string]*table
+	parts   []string
+	flaws   map[string]error // by table
 }
 
-// verdict is a Reading with the judgments that every call needs.
-type verdict struct {
-	*Reading
-	flaws map[string]error
-}
-
-// Init gives v its rules and its first reading.
-func (v *View) Init(rules *Rules, r *Reading) {
-	v.rules = rules
-	v.Update(r)
-}
-
-// Update replaces the reading with a later one of the same schema.
-func (v *View) Update(r *Reading) {
-	next := &verdict{Reading: r, flaws: map[string]error{}}
+// NewView judges a reading and the facts about its tables, in the form that parse describes.
+func NewView(rules *Rules, r Reading, facts string) (View, error) {
+	tables, parts, err := parse(facts)
+	flaws := map[string]error{}
 	for _, s := range shapes {
-		if t := r.tables[s.table]; t != nil && !t.outdated() {
-			if text, detail := v.rules.flaw(s, t); text != "" {
+		if t := tables[s.table]; t != nil && !t.outdated() {
+			if text, detail := rules.flaw(s, t); text != "" {
 				fill := strings.NewReplacer("{table}", r.Quoted+"."+s.table, "{detail}", detail)
-				next.flaws[s.table] = stmt.Refuse("%s", fill.Replace("table {table} "+text))
+				flaws[s.table] = stmt.Refuse("%s", fill.Replace("table {table} "+text))
 			}
 		}
 	}
-	v.latest.Store(next)
+	return View{rules, r, tables, parts, flaws}, err
 }
 
 // Qualify implements store.Catalog.
 func (v *View) Qualify(statement string) string {
-	return strings.ReplaceAll(statement, "{schema}", v.latest.Load().Quoted)
+	return strings.ReplaceAll(statement, "{schema}", v.reading.Quoted)
 }
 
 // SchemaName implements store.Catalog.
-func (v *View) SchemaName() string { return v.latest.Load().Schema }
+func (v *View) SchemaName() string { return v.reading.Schema }
 
 // Exists implements store.Catalog.
-func (v *View) Exists() bool { return v.latest.Load().Exists }
+func (v *View) Exists() bool { return v.reading.Exists }
 
 // Has implements store.Catalog.
-func (v *View) Has(table string) bool { return v.latest.Load().tables[table] != nil }
+func (v *View) Has(table string) bool { return v.tables[table] != nil }
 
 // HasTables reports whether the schema holds any table of sqllock.
-func (v *View) HasTables() bool { return len(v.latest.Load().tables) > 0 }
+func (v *View) HasTables() bool { return len(v.tables) > 0 }
 
 // Replica returns Reading.Replica.
-func (v *View) Replica() bool { return v.latest.Load().Replica }
+func (v *View) Replica() bool { return v.reading.Replica }
 
 // Check implements store.Catalog.
 func (v *View) Check(s store.Strategy) error {
-	r := v.latest.Load()
-	switch {
+	switch r := &v.reading; {
 	case r.Refusal != nil:
 		return r.Refusal
 	case r.Replica:
 		return fmt.Errorf("%w, where read_only and innodb_read_only are off", stmt.ErrReplica)
 	case s == store.LockTable:
-		return cmp.Or(r.TableRefusal, v.require(r, v.rules.LockTable...), v.requireParts(r))
+		return cmp.Or(r.TableRefusal, v.require(v.rules.LockTable...), v.requireParts())
 	case s == store.RowLocks:
-		return cmp.Or(v.Check(store.LockTable), v.require(r, rows)) // a row is created only while the name has no request
+		return cmp.Or(v.Check(store.LockTable), v.require(rows)) // a row is created only while the name has no request
 	case r.Schema != "":
-		return v.require(r)
+		return v.require()
 	}
 	return nil
 }
 
 // Unsound implements store.Catalog.
 func (v *View) Unsound() error {
-	r := v.latest.Load()
-	err := cmp.Or(r.Refusal, r.TableRefusal, v.require(r))
+	err := cmp.Or(v.reading.Refusal, v.reading.TableRefusal, v.require())
 	for _, s := range shapes {
-		err = cmp.Or(err, r.flaws[s.table])
+		err = cmp.Or(err, v.flaws[s.table])
 	}
 	return err
 }
 
 // require fails unless the schema and the tables are there, and sound.
-func (v *View) require(r *verdict, tables ...string) error {
+func (v *View) require(tables ...string) error {
 	switch {
-	case r.Schema == "":
+	case v.SchemaName() == "":
 		return fmt.Errorf("no schema on the connection's search path exists; create one or give one to sqllock, and then %w", driver.ErrNotMigrated)
-	case !r.Exists:
-		return fmt.Errorf("schema %q does not exist%s; create it, and then %w", r.Schema, v.rules.Unseen, driver.ErrNotMigrated)
+	case !v.Exists():
+		return fmt.Errorf("schema %q does not exist%s; create it, and then %w", v.SchemaName(), v.rules.Unseen, driver.ErrNotMigrated)
 	}
 	for _, table := range tables {
-		switch t := r.tables[table]; {
+		switch t := v.tables[table]; {
 		case t == nil:
-			return fmt.Errorf("table %s is missing from schema %q%s; %w", table, r.Schema, v.rules.Unseen, driver.ErrNotMigrated)
+			return fmt.Errorf("table %s is missing from schema %q%s; %w", table, v.SchemaName(), v.rules.Unseen, driver.ErrNotMigrated)
 		case t.outdated():
-			return fmt.Errorf("table %s in schema %q is that of an earlier version; %w", table, r.Schema, driver.ErrNotMigrated)
+			return fmt.Errorf("table %s in schema %q is that of an earlier version; %w", table, v.SchemaName(), driver.ErrNotMigrated)
 		}
-		if err := r.flaws[table]; err != nil {
+		if err := v.flaws[table]; err != nil {
 			return err
 		}
 	}
@@ -142,15 +122,15 @@ func (v *View) require(r *verdict, tables ...string) error {
 }
 
 // requireParts fails unless a user who can take locks has all of Rules.Parts.
-func (v *View) requireParts(r *verdict) error {
-	if t := r.tables[locks]; t == nil || t.readOnly {
+func (v *View) requireParts() error {
+	if t := v.tables[locks]; t == nil || t.readOnly {
 		return nil
 	}
 	for _, part := range v.rules.Parts {
-		if r.tables[part] == nil && !slices.Contains(r.parts, part) {
-			return fmt.Errorf("%s is missing from schema %q%s; %w", part, r.Schema, v.rules.NoPart, driver.ErrNotMigrated)
+		if v.tables[part] == nil && !slices.Contains(v.parts, part) {
+			return fmt.Errorf("%s is missing from schema %q%s; %w", part, v.SchemaName(), v.rules.NoPart, driver.ErrNotMigrated)
 		}
-		if err := r.flaws[part]; err != nil {
+		if err := v.flaws[part]; err != nil {
 			return err
 		}
 	}

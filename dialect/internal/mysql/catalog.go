@@ -74,21 +74,14 @@ const readCatalog = `SELECT /*+ SET_VAR(group_concat_max_len = 1000000) */
 	) facts)
 FROM (SELECT 1) one LEFT JOIN (SELECT schema_name FROM information_schema.schemata WHERE schema_name = {name} LIMIT 1) s ON TRUE LIMIT 1`
 
-// reading is the answer to readCatalog.
-type reading struct {
-	catalog.Reading
-	modes     []string
-	rollsBack bool
-	chains    bool
-}
-
 // clusters has the settings that show a cluster with several primaries.
 var clusters = map[string]string{
 	"wsrep_on":                              "a Galera cluster (wsrep_on) locks on one node only; keep the locks on a server with a single primary",
 	"group_replication_single_primary_mode": "multi-primary group replication locks on one node only; turn group_replication_single_primary_mode on",
 }
 
-func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*reading, error) {
+// read fills m with the answer to readCatalog.
+func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) error {
 	name := "DATABASE()"
 	if schema != "" {
 		name = "_utf8mb4 " + mysqlText(schema)
@@ -100,39 +93,38 @@ func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 		query = onPrimary(strings.Replace(query, "{variables}", "performance_schema.session_variables", 1))
 	}
 	var (
-		r                          reading
+		r                          catalog.Reading
 		autocommit, noRows, adrift bool
 		twin                       bool
 		clock, later               int64
 		mode, cluster              sql.NullString
 		inHex, spelled, facts      sql.NullString
 	)
-	if err := q.QueryRow(ctx, query).Scan(&autocommit, &mode, &noRows, &r.rollsBack, &r.chains, &cluster, &clock, &adrift, &r.Replica, &twin, &inHex, &spelled, &facts); err != nil {
-		return nil, err
+	if err := q.QueryRow(ctx, query).Scan(&autocommit, &mode, &noRows, &m.rollsBack, &m.chains, &cluster, &clock, &adrift, &r.Replica, &twin, &inHex, &spelled, &facts); err != nil {
+		return err
 	}
 	if adrift { // a slow query looks the same, but its clock moves on
 		if err := q.QueryRow(ctx, onPrimary("SELECT "+mysqlClock+" LIMIT 1")).Scan(&later); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	found, err := hex.DecodeString(inHex.String)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	r.Schema, r.Exists, r.Quoted = cmp.Or(string(found), schema), inHex.Valid, quote(cmp.Or(spelled.String, schema))
 	// In gbk or sjis, the second byte of a character can be that of a backtick, which quote would double.
 	if spelled.Valid && strings.Count(spelled.String, "`") != strings.Count(r.Schema, "`") {
-		return nil, stmt.Refuse("the name of database %q cannot be quoted in the connection's character set; connect with charset=utf8mb4", r.Schema)
+		return stmt.Refuse("the name of database %q cannot be quoted in the connection's character set; connect with charset=utf8mb4", r.Schema)
 	}
 	replicates, err := m.replicates(ctx, q)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if twin && !m.mariadb { // a session's cache of procedures ignores case and accents
 		r.TableRefusal = stmt.Refuse("another database with sqllock's procedures has a name that differs from %q only in case or accents, "+
 			"and MySQL would run the one's procedures for the other; keep the locks in a database with another name", r.Schema)
 	}
-	r.modes = strings.Split(mode.String, ",")
 	switch {
 	case cluster.Valid:
 		r.Refusal = stmt.Refuse("%s", clusters[cluster.String])
@@ -144,10 +136,11 @@ func (m *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*rea
 		r.Refusal = stmt.Refuse("the connection has set timestamp, which stops the clock by which leases run; give sqllock a pool without it")
 	case noRows:
 		r.Refusal = stmt.Refuse("the connection has sql_select_limit=0, which can hide a row from a statement; raise it")
-	case slices.Contains(r.modes, "EMPTY_STRING_IS_NULL"):
+	case slices.Contains(strings.Split(mode.String, ","), "EMPTY_STRING_IS_NULL"):
 		r.Refusal = stmt.Refuse("sql_mode has EMPTY_STRING_IS_NULL, which changes what the statements mean; give sqllock a pool without that mode")
 	case r.Schema == "":
 		r.Refusal = stmt.Refuse("the connection has no database; name one in the DSN, or give one to sqllock as the schema")
 	}
-	return &r, r.SetFacts("[" + facts.String + "]")
+	m.View, err = catalog.NewView(rules, r, "["+facts.String+"]")
+	return err
 }

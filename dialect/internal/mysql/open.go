@@ -13,30 +13,21 @@ import (
 // is the server's version().
 func Open(ctx context.Context, q stmt.Querier, version, schema string) (*Dialect, error) {
 	m := &Dialect{version: version, mariadb: strings.Contains(version, "MariaDB")}
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err != nil {
+	m.Caller, m.Querier = m, m
+	if _, err := fmt.Sscanf(version, "%d.%d", new(int), new(int)); err != nil {
 		return nil, stmt.Refuse("unknown database %q; use Postgres, MySQL, MariaDB or SQLite", version)
 	}
-	if release := major*100 + minor; release < 800 || m.mariadb && release < 1006 {
+	if m.release() < 80000 || m.mariadb && m.release() < 100600 {
 		return nil, stmt.Refuse("version %q has no SKIP LOCKED; use MySQL 8 or MariaDB 10.6, or later", version)
 	}
-	r, err := m.read(ctx, q, schema)
-	if err != nil {
-		return nil, err
-	}
-	m.Init(rules, &r.Reading)
-	m.rollsBack, m.chains = r.rollsBack, r.chains
-	m.Caller, m.Querier = m, m
-	return m, nil
+	return m, m.read(ctx, q, schema)
 }
 
-// Recheck implements store.Catalog.
-func (m *Dialect) Recheck(ctx context.Context, conn *sql.Conn) error {
-	r, err := m.read(ctx, stmt.Conn{Conn: conn}, m.SchemaName())
-	if err == nil {
-		m.Update(&r.Reading)
-	}
-	return err
+// release is the server's version as a number: 8.0.26 is 80026.
+func (m *Dialect) release() int {
+	var major, minor, patch int
+	_, _ = fmt.Sscanf(m.version, "%d.%d.%d", &major, &minor, &patch) // what is missing is zero
+	return major*10000 + minor*100 + patch
 }
 
 // Unchain implements store.Unchainer. It commits, since the application takes

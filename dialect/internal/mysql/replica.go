@@ -48,10 +48,3 @@ func (m *Dialect) replicates(ctx context.Context, q stmt.Querier) (yes bool, err
 	}
 	return yes, err
 }
-
-// release is the server's version as a number: 8.0.26 is 80026.
-func (m *Dialect) release() int {
-	var major, minor, patch int
-	_, _ = fmt.Sscanf(m.version, "%d.%d.%d", &major, &minor, &patch) // what is missing is zero
-	return major*10000 + minor*100 + patch
-}

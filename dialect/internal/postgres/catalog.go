@@ -82,27 +82,21 @@ SELECT current_setting('server_version_num')::int, pg_backend_pid(), current_set
 	(SELECT coalesce(json_agg(ARRAY[name, kind, item, detail])::text, '[]') FROM facts)
 FROM chosen`
 
-// reading is the answer to readCatalog.
-type reading struct {
-	catalog.Reading
-	version       int
-	backend       uint32
-	readCommitted bool
-}
-
-func (p *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (*reading, error) {
+// read fills p with the answer to readCatalog, and returns the session's process id.
+func (p *Dialect) read(ctx context.Context, q stmt.Querier, schema string) (backend uint32, err error) {
 	var (
-		r                     reading
+		r                     catalog.Reading
 		server, client, facts string
 	)
 	query, args := p.bind(readCatalog, schema)
-	err := q.QueryRow(ctx, query, args...).Scan(&r.version, &r.backend, &server, &client, &r.readCommitted, &r.Schema, &r.Exists, &facts)
+	err = q.QueryRow(ctx, query, args...).Scan(&p.version, &backend, &server, &client, &p.readCommitted, &r.Schema, &r.Exists, &facts)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	r.Quoted = quote(r.Schema)
 	r.TableRefusal = refuseEncoding(server, client)
-	return &r, r.SetFacts(facts)
+	p.View, err = catalog.NewView(rules, r, facts)
+	return backend, err
 }
 
 // refuseEncoding fails unless a name's bytes reach the table as they are.

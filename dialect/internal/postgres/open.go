@@ -2,13 +2,11 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/locks/locks/dialect/internal/catalog"
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/internal/sqlconn"
 )
@@ -37,31 +35,22 @@ func Version(ctx context.Context, q stmt.Querier) (version string, isPgx bool, e
 	return version, probe.isPgx, err
 }
 
-// unopened is a Dialect that can only ask about the server.
-func unopened(isPgx bool) *Dialect {
-	p := &Dialect{pgx: isPgx}
-	p.Init(rules, new(catalog.Reading))
-	return p
-}
-
 // Open reads the catalog of a schema. version is what [Version] returned.
 func Open(ctx context.Context, q stmt.Querier, version string, isPgx bool, schema string) (*Dialect, error) {
 	var major int
 	if _, err := fmt.Sscanf(version, "PostgreSQL %d", &major); err != nil || major < 12 {
 		return nil, stmt.Refuse("Postgres %d is too old; use 12 or later", major)
 	}
-	p := unopened(isPgx)
+	p := &Dialect{pgx: isPgx}
 	p.Caller, p.Querier = p, p
-	r, err := p.read(ctx, q, schema)
+	backend, err := p.read(ctx, q, schema)
 	if err != nil {
 		return nil, err
 	}
-	p.Update(&r.Reading)
-	p.version, p.readCommitted = r.version, r.readCommitted
 	if conn, ok := q.(stmt.Conn); ok {
 		// A pooler makes up the process id that it gives the client.
 		err = sqlconn.WithPgx(conn.Conn, func(c *pgx.Conn) error {
-			p.direct = c.PgConn().PID() == r.backend
+			p.direct = c.PgConn().PID() == backend
 			p.proxied = !p.direct
 			return nil
 		})
@@ -70,13 +59,4 @@ func Open(ctx context.Context, q stmt.Querier, version string, isPgx bool, schem
 		err = nil
 	}
 	return p, err
-}
-
-// Recheck implements store.Catalog.
-func (p *Dialect) Recheck(ctx context.Context, conn *sql.Conn) error {
-	r, err := p.read(ctx, stmt.Conn{Conn: conn}, p.SchemaName())
-	if err == nil {
-		p.Update(&r.Reading)
-	}
-	return err
 }

@@ -29,7 +29,7 @@ OFFSET 0) restored`, "login", "session")
 // the one where CREATE TABLE goes, which may be none.
 func Search(ctx context.Context, q stmt.Querier, isPgx bool) (schema string, byLogin bool, err error) {
 	var login, session, first string
-	query, args := unopened(isPgx).bind(searchPaths)
+	query, args := (&Dialect{pgx: isPgx}).bind(searchPaths)
 	if err := q.QueryRow(ctx, query, args...).Scan(&login, &session, &first); err != nil {
 		return "", false, err
 	}

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"regexp"
 
@@ -44,31 +43,14 @@ func Open(ctx context.Context, q stmt.Querier, version, schema string) (*Dialect
 	if schema != "" && schema != "main" {
 		return nil, stmt.Refuse("SQLite has no schema %q; leave the schema out, and use another file to keep locks apart", schema)
 	}
-	r, err := read(ctx, q)
+	var facts string
+	// Cancelling would only cost the connection, and an in-memory database with it.
+	err := whileBusy(ctx, func() error { return q.QueryRow(context.WithoutCancel(ctx), readCatalog).Scan(&facts) })
 	if err != nil {
 		return nil, err
 	}
 	s := &Dialect{version: version}
 	s.Querier = s
-	s.Init(rules, r)
-	return s, nil
-}
-
-// Recheck implements store.Catalog.
-func (s *Dialect) Recheck(ctx context.Context, conn *sql.Conn) error {
-	r, err := read(ctx, stmt.Conn{Conn: conn})
-	if err == nil {
-		s.Update(r)
-	}
-	return err
-}
-
-func read(ctx context.Context, q stmt.Querier) (*catalog.Reading, error) {
-	var facts string
-	// Cancelling would only cost the connection, and an in-memory database with it.
-	if err := whileBusy(ctx, func() error { return q.QueryRow(context.WithoutCancel(ctx), readCatalog).Scan(&facts) }); err != nil {
-		return nil, err
-	}
-	r := &catalog.Reading{Schema: "main", Exists: true, Quoted: "main"}
-	return r, r.SetFacts(facts)
+	s.View, err = catalog.NewView(rules, catalog.Reading{Schema: "main", Exists: true, Quoted: "main"}, facts)
+	return s, err
 }
