@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
@@ -28,11 +27,7 @@ type Dialect struct {
 	version int  // server_version_num
 	pgx     bool // the SQL driver is pgx, perhaps wrapped
 	direct  bool // pgx's connection is within reach, and is a session of the server
-	proxied bool // pgx's connection is within reach, and ends at a pooler
-	// strict says that a statement has failed to serialize, so that sessions
-	// default to more than READ COMMITTED.
-	strict atomic.Bool
-	// readCommitted says that this is the default of the sessions.
+	// readCommitted says that READ COMMITTED is the default of the sessions.
 	readCommitted bool
 }
 

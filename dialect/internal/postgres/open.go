@@ -51,7 +51,6 @@ func Open(ctx context.Context, q stmt.Querier, version string, isPgx bool, schem
 		// A pooler makes up the process id that it gives the client.
 		err = sqlconn.WithPgx(conn.Conn, func(c *pgx.Conn) error {
 			p.direct = c.PgConn().PID() == backend
-			p.proxied = !p.direct
 			return nil
 		})
 	}
