@@ -37,15 +37,16 @@ type product struct {
 func detect(ctx context.Context, q stmt.Querier) (*product, error) {
 	version, isPgx, err := postgres.Version(ctx, q)
 	if err != nil {
+		_, fromServer := classify(err)
 		sqliteErr := q.QueryRow(ctx, "SELECT sqlite_version()").Scan(&version)
-		switch {
+		switch _, isSQLite := sqlite.Classify(sqliteErr); {
 		case sqliteErr == nil:
 			return &product{open: func(ctx context.Context, q stmt.Querier, schema string) (server, error) {
 				return sqlite.Open(ctx, q, version, schema)
 			}}, nil
-		case isSQLite(sqliteErr):
+		case isSQLite:
 			return nil, sqliteErr
-		case serverSaid(err) || broken(err) || broken(sqliteErr) || errors.Is(err, sql.ErrTxDone) || errors.Is(err, pgx.ErrTxClosed):
+		case fromServer || broken(err) || broken(sqliteErr) || errors.Is(err, sql.ErrTxDone) || errors.Is(err, pgx.ErrTxClosed):
 			return nil, err
 		}
 		return nil, stmt.Refuse("unknown database or SQL driver (%s); use Postgres, MySQL, MariaDB or SQLite", err.Error())
@@ -62,9 +63,4 @@ func detect(ctx context.Context, q stmt.Querier) (*product, error) {
 		}}, nil
 	}
 	return nil, stmt.Refuse("unknown database %q; use Postgres, MySQL, MariaDB or SQLite", version)
-}
-
-func isSQLite(err error) bool {
-	_, ok := sqlite.Classify(err)
-	return ok
 }

@@ -49,11 +49,6 @@ func Explain(err error) error {
 	return err
 }
 
-func serverSaid(err error) bool {
-	_, fromServer := classify(err)
-	return fromServer
-}
-
 // broken reports whether err is about the connection rather than the statement.
 func broken(err error) bool {
 	for _, sign := range []error{

@@ -79,7 +79,7 @@ func (v *View) Check(s store.Strategy) error {
 	case r.Refusal != nil:
 		return r.Refusal
 	case r.Replica:
-		return fmt.Errorf("%w, where read_only and innodb_read_only are off", stmt.ErrReplica)
+		return fmt.Errorf("%w, where read_only and innodb_read_only are off", store.ErrReplica)
 	case s == store.LockTable:
 		return cmp.Or(r.TableRefusal, v.require(v.rules.LockTable...), v.requireParts())
 	case s == store.RowLocks:

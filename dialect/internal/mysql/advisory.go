@@ -58,7 +58,7 @@ func (a *mysqlAdvisory) Exchange(ctx context.Context, free, take []store.Key) (d
 	done, err = stmt.ScanDone(a.conn.QueryRowContext(ctx, onPrimary(query.String())), len(free)+len(take), &readOnly)
 	switch {
 	case readOnly:
-		return nil, 0, stmt.ErrReplica
+		return nil, 0, store.ErrReplica
 	case err == nil && slices.Contains(done[len(free):], true):
 		// A statement's clock is that of its start, so this takes another one.
 		now, err = a.confirm(ctx)

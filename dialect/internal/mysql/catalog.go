@@ -52,7 +52,7 @@ const readCatalog = `SELECT /*+ SET_VAR(group_concat_max_len = 1000000) */
 	(SELECT LOWER(MIN(variable_name)) FROM {variables} WHERE LOWER(variable_name) = 'wsrep_on' AND variable_value = 'ON'
 		OR LOWER(variable_name) = 'group_replication_single_primary_mode' AND variable_value = 'OFF'),
 	` + mysqlClock + `, TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) NOT BETWEEN 0 AND 1000000,
-	CONCAT(@@read_only) NOT IN ('0', 'OFF') OR CONCAT(@@innodb_read_only) NOT IN ('0', 'OFF'),
+	` + mysqlReadOnly + `,
 	EXISTS (SELECT 1 FROM information_schema.routines WHERE routine_name = 'sqllock_enqueue_v1' AND routine_schema <> s.schema_name
 		AND CONVERT(routine_schema USING utf8mb4) COLLATE utf8mb4_general_ci = CONVERT(s.schema_name USING utf8mb4) COLLATE utf8mb4_general_ci),
 	HEX(CONVERT(s.schema_name USING utf8mb4)), s.schema_name, (SELECT GROUP_CONCAT(fact) FROM (

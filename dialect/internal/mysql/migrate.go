@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"slices"
 
 	"github.com/locks/locks/dialect/internal/stmt"
 )
@@ -41,11 +42,5 @@ func (m *Dialect) SchemaVersion(ctx context.Context, conn *sql.Conn) (int, bool,
 }
 
 func (m *Dialect) SetSchemaVersion(ctx context.Context, conn *sql.Conn, version int, dirty bool) error {
-	if err := stmt.ExecAll(ctx, conn, "START TRANSACTION"); err != nil {
-		return err
-	}
-	if err := stmt.ExecAll(ctx, conn, stmt.Column(stmt.WriteVersion(version, dirty), m.Qualify)...); err != nil {
-		return err
-	}
-	return stmt.ExecAll(ctx, conn, mysqlCommit)
+	return m.execAll(ctx, conn, slices.Concat([]string{"START TRANSACTION"}, stmt.WriteVersion(version, dirty), []string{mysqlCommit})...)
 }

@@ -2,16 +2,13 @@ package mysql
 
 import (
 	"context"
-	"errors"
 	"fmt"
-
-	mysqldriver "github.com/go-sql-driver/mysql"
 
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/sqllock/driver"
 )
 
-// errReplicating can pass, as stmt.ErrReplica can.
+// errReplicating can pass, as store.ErrReplica can.
 var errReplicating = fmt.Errorf("%w: the server is a replica, whose locks exclude nobody on the primary, and a write can stop its replication; "+
 	"connect to the primary or, if this server has been promoted, run STOP REPLICA and RESET REPLICA ALL", driver.ErrUnavailable)
 
@@ -35,15 +32,14 @@ func (m *Dialect) replicates(ctx context.Context, q stmt.Querier) (yes bool, err
 		err = q.QueryRow(ctx, onPrimary(mariaDBApplies)).Scan(&yes)
 		return yes, err
 	}
-	var refusal *mysqldriver.MySQLError
-	if err = q.QueryRow(ctx, onPrimary(mysqlApplies)).Scan(&yes); !errors.As(err, &refusal) || refusal.Number != errTableDenied {
+	if err = q.QueryRow(ctx, onPrimary(mysqlApplies)).Scan(&yes); number(err) != errTableDenied {
 		return yes, err
 	}
 	wait := "SOURCE_POS_WAIT"
 	if m.release() < 80026 {
 		wait = "MASTER_POS_WAIT"
 	}
-	if err = q.QueryRow(ctx, onPrimary(fmt.Sprintf(mysqlFollows, wait))).Scan(&yes); errors.As(err, &refusal) && refusal.Number == errNamedChannels {
+	if err = q.QueryRow(ctx, onPrimary(fmt.Sprintf(mysqlFollows, wait))).Scan(&yes); number(err) == errNamedChannels {
 		return true, nil
 	}
 	return yes, err

@@ -63,7 +63,7 @@ func (o *override) confirm(ctx context.Context) (now store.Micros, err error) {
 	case o.id != 0 && id != o.id:
 		return 0, stmt.ErrOtherSession
 	case readOnly:
-		return 0, stmt.ErrReplica
+		return 0, store.ErrReplica
 	case ignored.Valid:
 		return 0, stmt.Ignored(ignored.String)
 	}

@@ -148,7 +148,7 @@ func (m *Dialect) checkSnapshot(ctx context.Context, tx driver.Tx, name string, 
 	if err != nil {
 		return err
 	} else if readOnly {
-		return stmt.ErrReplica
+		return store.ErrReplica
 	}
 	if !seen.Valid || seen.Int64 == ownRow {
 		queued, err := stmt.Found(tx.QueryRow(ctx, m.Qualify(onPrimary("SELECT 1 FROM {schema}.sqllock_locks WHERE name = "+name+" LIMIT 1"))))

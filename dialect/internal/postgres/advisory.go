@@ -16,10 +16,8 @@ import (
 
 var _ store.Sessions = (*Dialect)(nil)
 
-var (
-	errPooler = stmt.Refuse("the connection ends at a pooler such as PgBouncer, where two clients could get the same advisory lock; " +
-		"use Table, Rows or LockTx, connect directly or, if the pooler is in session mode, give Advisory the option BehindSessionPooler")
-)
+var errPooler = stmt.Refuse("the connection ends at a pooler such as PgBouncer, where two clients could get the same advisory lock; " +
+	"use Table, Rows or LockTx, connect directly or, if the pooler is in session mode, give Advisory the option BehindSessionPooler")
 
 // RefusePooler goes by the process id, which a pooler makes up. Where that is
 // out of reach, it goes by two settings that lib/pq always sends on connecting,
@@ -89,7 +87,7 @@ func (p *Dialect) BeginAdvisory(ctx context.Context, conn *sql.Conn, lease time.
 		FROM (SELECT current_setting('idle_session_timeout') AS old OFFSET 0) s WHERE NOT pg_is_in_recovery()`,
 		a.lease.Milliseconds()).Scan(&a.backend, &a.timeout, &set)
 	if errors.Is(err, sql.ErrNoRows) {
-		return nil, stmt.ErrReplica
+		return nil, store.ErrReplica
 	}
 	return a, err
 }

@@ -56,8 +56,6 @@ func sqlState(err error) string {
 	return ""
 }
 
-func pgLockTimeout(err error) bool { return sqlState(err) == "55P03" }
-
 // routine returns the server's function that raised an error, which unlike the
 // message is the same in every language. It is "" if the driver does not tell.
 func routine(err error) string {

@@ -165,7 +165,7 @@ func (p *Dialect) findCreator(ctx context.Context, db *sql.DB, conn *sql.Conn, b
 	for {
 		select {
 		case insertErr := <-inserted:
-			if !pgLockTimeout(insertErr) { // the creator, if there was one, has ended
+			if sqlState(insertErr) != "55P03" { // no lock timeout, so the creator, if there was one, has ended
 				b.Sessions = nil
 				return cmp.Or(insertErr, err)
 			}

@@ -96,7 +96,7 @@ func (p *Dialect) LockKey(ctx context.Context, tx driver.Tx, key store.Key, wait
 		err = stmt.Refuse("under REPEATABLE READ or SERIALIZABLE, the holder of an advisory lock may not see what the last holder wrote; " +
 			"use READ COMMITTED, or leave out WithAdvisory")
 	case "replica":
-		err = stmt.ErrReplica
+		err = store.ErrReplica
 	}
 	return outcome == "held", err
 }

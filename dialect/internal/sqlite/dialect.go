@@ -37,17 +37,21 @@ func (*Dialect) Query(ctx context.Context, conn *sql.Conn, query string, visit f
 	return briefly(ctx, conn, func(ctx context.Context) error { return stmt.Each(ctx, conn, query, nil, visit) })
 }
 
-// briefly runs fn with a short busy_timeout, and puts the application's back.
+// briefly runs fn with a short busy_timeout.
 // With none, processes would starve each other. A long one cannot be
 // interrupted, and would make a guarded name look like a dead store.
 func briefly(ctx context.Context, conn *sql.Conn, fn func(context.Context) error) error {
 	// Cancelling would only cost the connection, and an in-memory database with it.
-	ctx = context.WithoutCancel(ctx)
+	return withBusyTimeout(context.WithoutCancel(ctx), conn, 25, fn)
+}
+
+// withBusyTimeout runs fn with that setting, and puts the application's back.
+func withBusyTimeout(ctx context.Context, conn *sql.Conn, millis int, fn func(context.Context) error) error {
 	var timeout int
 	if err := conn.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&timeout); err != nil {
 		return err
 	}
-	if err := stmt.ExecAll(ctx, conn, "PRAGMA busy_timeout = 25"); err != nil {
+	if err := stmt.ExecAll(ctx, conn, fmt.Sprintf("PRAGMA busy_timeout = %d", millis)); err != nil {
 		return err
 	}
 	return errors.Join(fn(ctx), stmt.ExecAll(ctx, conn, fmt.Sprintf("PRAGMA busy_timeout = %d", timeout)))

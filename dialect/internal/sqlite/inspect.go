@@ -3,8 +3,6 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"fmt"
 
 	"github.com/locks/locks/dialect/internal/stmt"
 	"github.com/locks/locks/internal/store"
@@ -18,21 +16,17 @@ func (*Dialect) OpenGuards(context.Context, *sql.Conn, []store.OpenGuard) ([]sto
 }
 
 // Blockers reports the write lock of the file, if it cannot be had for a second.
-func (*Dialect) Blockers(ctx context.Context, _ *sql.DB, conn *sql.Conn, _ string, _ bool) ([]store.Blocker, error) {
-	var usual int
-	if err := conn.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&usual); err != nil {
-		return nil, err
-	}
-	if _, err := conn.ExecContext(ctx, "PRAGMA busy_timeout = 1000"); err != nil {
-		return nil, err
-	}
-	_, err := conn.ExecContext(ctx, "UPDATE main.sqllock_locks SET state = state WHERE false")
-	_, restoreErr := conn.ExecContext(ctx, fmt.Sprint("PRAGMA busy_timeout = ", usual))
-	if kind, _ := Classify(err); kind != stmt.Conflict {
-		return nil, errors.Join(err, restoreErr)
-	}
-	return []store.Blocker{{Kind: store.ByGuard, Open: true,
-		Unknown: "a transaction has the write lock of the whole file, and SQLite does not say whose; fuser or lsof lists who has the file open"}}, restoreErr
+func (*Dialect) Blockers(ctx context.Context, _ *sql.DB, conn *sql.Conn, _ string, _ bool) (blockers []store.Blocker, err error) {
+	err = withBusyTimeout(ctx, conn, 1000, func(ctx context.Context) error {
+		err := stmt.ExecAll(ctx, conn, "UPDATE main.sqllock_locks SET state = state WHERE false")
+		if kind, _ := Classify(err); kind != stmt.Conflict {
+			return err
+		}
+		blockers = []store.Blocker{{Kind: store.ByGuard, Open: true,
+			Unknown: "a transaction has the write lock of the whole file, and SQLite does not say whose; fuser or lsof lists who has the file open"}}
+		return nil
+	})
+	return blockers, err
 }
 
 // HeldRow finds none, since SQLite has no row locks.

@@ -3,8 +3,6 @@ package stmt
 import (
 	"errors"
 	"fmt"
-
-	"github.com/locks/locks/internal/store"
 )
 
 // Trouble is a kind of error that a server reports.
@@ -27,9 +25,11 @@ func Refuse(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", errors.ErrUnsupported, fmt.Sprintf(format, args...))
 }
 
-var (
-	// ErrOtherSession says that a connection is no longer the session that it was.
-	ErrOtherSession = Refuse("the connection has moved to another session of the server, as it does behind a transaction pooler; use Table, Rows or LockTx")
-	// ErrReplica says that the server is not the primary, for now.
-	ErrReplica = store.ErrReplica
-)
+// Ignored is the refusal of a session in which a SET has had no effect.
+func Ignored(setting string) error {
+	return Refuse("the session does not keep its %s, which a proxy may have swallowed, and row and advisory locks rest on it; "+
+		"connect directly, or use Table", setting)
+}
+
+// ErrOtherSession says that a connection is no longer the session that it was.
+var ErrOtherSession = Refuse("the connection has moved to another session of the server, as it does behind a transaction pooler; use Table, Rows or LockTx")
