@@ -2,7 +2,6 @@
 package connect
 
 import (
-	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/sqllock/driver"
 )
 
@@ -23,9 +21,8 @@ type Store struct {
 	// Address is the same for URLs that lead to one database in one way. It has
 	// no password, and is set for Postgres and MySQL.
 	Address string
-	// Driver and Diagnose are set for the other stores.
-	Driver   driver.Driver
-	Diagnose func(context.Context) []doctor.Finding
+	// Driver is set for the other stores.
+	Driver driver.Driver
 	// Close closes the client, after any Locker on it has been closed.
 	Close func() error
 }
@@ -37,8 +34,10 @@ var ErrBadURL = errors.New("bad URL")
 // errors never quote the URL, which may hold a password.
 type opener func(url string) (*Store, error)
 
-// schemes is filled by the file of each store.
-var schemes = map[string]opener{}
+var schemes = map[string]opener{
+	"postgres": openPostgres, "mysql": openMySQL, "sqlite": openSQLite, "sqlite3": openSQLite,
+	"redis": openRedis, "rediss": openRedis, "zk": openZooKeeper, "zookeeper": openZooKeeper,
+}
 
 // Open opens a URL, the keywords of libpq, or a DSN of go-sql-driver/mysql.
 func Open(url string) (*Store, error) {

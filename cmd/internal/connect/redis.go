@@ -12,14 +12,11 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/redis"
 )
 
-func init() {
-	schemes["redis"], schemes["rediss"] = openRedis, openRedis
-	goredis.SetLogger(silent{}) // what go-redis logs also comes back as an error
-}
+// What go-redis logs also comes back as an error.
+func init() { goredis.SetLogger(silent{}) }
 
 type silent struct{}
 
@@ -204,8 +201,5 @@ func openRedis(raw string) (*Store, error) {
 	} else {
 		s.Driver = redis.New(clients[0], r.options...)
 	}
-	s.Diagnose = s.Driver.(interface {
-		Diagnose(context.Context) []doctor.Finding
-	}).Diagnose
 	return s, nil
 }

@@ -13,11 +13,6 @@ import (
 	_ "modernc.org/sqlite" // registers "sqlite"
 )
 
-func init() {
-	schemes["postgres"], schemes["mysql"] = openPostgres, openMySQL
-	schemes["sqlite"], schemes["sqlite3"] = openSQLite, openSQLite
-}
-
 func sqlStore(dialect, address string, db *sql.DB) *Store {
 	return &Store{DB: db, Dialect: dialect, Address: address, Close: db.Close}
 }

@@ -1,9 +1,8 @@
 package connect
 
 import (
-	"cmp"
-	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/locks/locks/sqllock"
@@ -13,19 +12,13 @@ import (
 // Strategies are the ways to lock on a SQL store, the default first.
 var Strategies = []string{"table", "row", "advisory"}
 
-var strategies = map[string]func(*sql.DB) driver.Driver{
-	"table":    sqllock.Table,
-	"row":      sqllock.Rows,
-	"advisory": func(db *sql.DB) driver.Driver { return sqllock.Advisory(db) },
-}
-
 // Strategy returns the usual spelling of a strategy, which may be empty.
 func Strategy(typed string) (string, error) {
 	name := strings.ToLower(strings.TrimSpace(typed))
 	if name == "rows" { // as the library calls it
 		name = "row"
 	}
-	if name != "" && strategies[name] == nil {
+	if name != "" && !slices.Contains(Strategies, name) {
 		return "", fmt.Errorf("%w: the strategy %q is none of %s", driver.ErrInvalidArgument, typed, strings.Join(Strategies, ", "))
 	}
 	return name, nil
@@ -37,10 +30,14 @@ func (s *Store) Locks(strategy string) (driver.Driver, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case s.DB != nil:
-		return strategies[cmp.Or(name, Strategies[0])](s.DB), nil
-	case name != "":
+	case s.DB == nil && name != "":
 		return nil, fmt.Errorf("%w: a strategy applies to SQL databases only", driver.ErrInvalidArgument)
+	case s.DB == nil:
+		return s.Driver, nil
+	case name == "row":
+		return sqllock.Rows(s.DB), nil
+	case name == "advisory":
+		return sqllock.Advisory(s.DB), nil
 	}
-	return s.Driver, nil
+	return sqllock.Table(s.DB), nil
 }

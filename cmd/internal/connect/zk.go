@@ -3,22 +3,17 @@ package connect
 import (
 	"context"
 	"errors"
-	"net/url"
 	"strings"
 
-	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/zk"
 )
 
-func init() { schemes["zk"], schemes["zookeeper"] = openZooKeeper, openZooKeeper }
-
-// zooKeeper is what zk.New returns, with the methods that are only for the commands.
+// zooKeeper is what zk.New returns, with a method that is only for the commands.
 type zooKeeper interface {
 	driver.Driver
 	driver.Closer
 	Validate() error
-	Diagnose(context.Context) []doctor.Finding
 }
 
 // openZooKeeper takes zk://[user:password@]HOSTS/ROOT. url.Parse does not take
@@ -38,24 +33,15 @@ func openZooKeeper(raw string) (*Store, error) {
 	if err != nil || u.Host != "host" {
 		return nil, errSyntax
 	}
-	options, err := zooKeeperLogin(u.User)
-	if err != nil {
-		return nil, err
+	var options []zk.Option
+	if password, given := u.User.Password(); given {
+		options = append(options, zk.WithDigest(u.User.Username(), password))
+	} else if u.User != nil {
+		return nil, errors.New("it has a user and no password; write zk://user:password@HOSTS/ROOT")
 	}
 	d := zk.New([]string{hosts}, u.Path, options...).(zooKeeper)
 	if err := d.Validate(); err != nil {
 		return nil, err
 	}
-	return &Store{Driver: d, Diagnose: d.Diagnose, Close: func() error { return d.Close(context.Background()) }}, nil
-}
-
-func zooKeeperLogin(user *url.Userinfo) ([]zk.Option, error) {
-	if user == nil {
-		return nil, nil
-	}
-	password, given := user.Password()
-	if !given {
-		return nil, errors.New("it has a user and no password; write zk://user:password@HOSTS/ROOT")
-	}
-	return []zk.Option{zk.WithDigest(user.Username(), password)}, nil
+	return &Store{Driver: d, Close: func() error { return d.Close(context.Background()) }}, nil
 }
