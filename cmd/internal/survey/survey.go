@@ -65,25 +65,6 @@ func (s Site) Do(ctx context.Context, fn func(context.Context, *sql.Conn, store.
 	}
 }
 
-// pages calls page from the given name on, until it returns no next one. between
-// runs after each call, without a connection.
-func (s Site) pages(ctx context.Context, from string, page func(context.Context, *sql.Conn, store.Dialect, string) (string, error), between func() error) error {
-	for {
-		var next string
-		err := s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-			next, err = page(ctx, conn, d, from)
-			return err
-		})
-		if err == nil && between != nil {
-			err = between()
-		}
-		if err != nil || next == "" {
-			return err
-		}
-		from = next
-	}
-}
-
 func nameOf(q queue.Queue) Name {
 	n := Name{Queue: q}
 	n.Holders, n.Waiters = q.Describe()
@@ -93,31 +74,28 @@ func nameOf(q queue.Queue) Name {
 // Walk visits, in order, each name with a prefix that is held, waited for or
 // blocked. It keeps one page in memory.
 func (s Site) Walk(ctx context.Context, prefix string, visit func(Name) error) error {
-	var (
-		page   []queue.Queue
-		guards []store.OpenGuard
-	)
-	return s.pages(ctx, prefix, func(ctx context.Context, conn *sql.Conn, d store.Dialect, from string) (next string, err error) {
-		if page, next, err = d.Page(ctx, conn, from, queue.End(prefix)); err != nil {
-			return "", err
-		}
-		guards = nil
-		for _, q := range page {
-			for _, r := range q.Rows {
-				if !r.Until.After(q.Now) {
-					guards = append(guards, store.OpenGuard{Name: q.Name, Position: r.Position})
-				}
+	for from := prefix; ; {
+		var (
+			page   []queue.Queue
+			guards []store.OpenGuard
+			next   string
+		)
+		err := s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+			if page, next, err = d.Page(ctx, conn, from, queue.End(prefix)); err != nil {
+				return err
 			}
+			if guards = deadRows(page); len(guards) > 0 {
+				guards, err = d.(store.Inspector).OpenGuards(ctx, conn, guards)
+			}
+			if errors.Is(dialect.Explain(err), store.ErrDenied) && s.Unseen != nil {
+				s.Unseen(err)
+				s.Unseen, err = func(error) {}, nil
+			}
+			return err
+		})
+		if err != nil {
+			return err
 		}
-		if len(guards) > 0 {
-			guards, err = d.(store.Inspector).OpenGuards(ctx, conn, guards)
-		}
-		if errors.Is(dialect.Explain(err), store.ErrDenied) && s.Unseen != nil {
-			s.Unseen(err)
-			s.Unseen, err = func(error) {}, nil
-		}
-		return next, err
-	}, func() error {
 		for _, q := range page {
 			n := nameOf(q)
 			n.Blocked = slices.ContainsFunc(guards, func(g store.OpenGuard) bool { return g.Name == q.Name })
@@ -128,8 +106,22 @@ func (s Site) Walk(ctx context.Context, prefix string, visit func(Name) error) e
 				return err
 			}
 		}
-		return nil
-	})
+		if from = next; from == "" {
+			return nil
+		}
+	}
+}
+
+// deadRows returns the requests whose lease is over, which a guard may still have locked.
+func deadRows(page []queue.Queue) (dead []store.OpenGuard) {
+	for _, q := range page {
+		for _, r := range q.Rows {
+			if !r.Until.After(q.Now) {
+				dead = append(dead, store.OpenGuard{Name: q.Name, Position: r.Position})
+			}
+		}
+	}
+	return dead
 }
 
 // Read returns what the lock table says of a name, and tries no lock.
@@ -228,11 +220,15 @@ func (s Site) End(ctx context.Context, statement string) error {
 
 // HeldRow looks for a row lock that is held.
 func (s Site) HeldRow(ctx context.Context) (held store.HeldRow, err error) {
-	err = s.pages(ctx, "", func(ctx context.Context, conn *sql.Conn, d store.Dialect, from string) (next string, err error) {
-		held, next, err = d.(store.Inspector).HeldRow(ctx, conn, from)
-		return next, err
-	}, nil)
-	return held, err
+	for from, next := "", ""; ; from = next {
+		err = s.Do(ctx, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+			held, next, err = d.(store.Inspector).HeldRow(ctx, conn, from)
+			return err
+		})
+		if err != nil || next == "" {
+			return held, err
+		}
+	}
 }
 
 // ResetTick forgets the last tick of a name.

@@ -98,9 +98,11 @@ type entry struct {
 
 func list(cmd *cobra.Command, v view, prefix string, asJSON bool) error {
 	ctx, buffered := cmd.Context(), bufio.NewWriter(cmd.OutOrStdout())
-	var out listWriter = &tableWriter{table: tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)}
-	if asJSON {
-		out = &arrayWriter{w: buffered}
+	var out listWriter = &arrayWriter{w: buffered}
+	if !asJSON {
+		table := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
+		_, _ = fmt.Fprintln(table, "NAME\tHOLDER\tMODE\tTOKEN\tAGE\tLEFT\tWAITERS") // Flush reports an error
+		out = &tableWriter{table: table}
 	}
 	explained, empty := 0, true
 	err := v.Walk(ctx, prefix, func(n survey.Name) error {
@@ -171,14 +173,7 @@ type tableWriter struct {
 	rows  int
 }
 
-func (t *tableWriter) heading() {
-	if t.rows == 0 {
-		_, _ = fmt.Fprintln(t.table, "NAME\tHOLDER\tMODE\tTOKEN\tAGE\tLEFT\tWAITERS") // Flush reports an error
-	}
-}
-
 func (t *tableWriter) add(e entry) error {
-	t.heading()
 	owner, mode, token, age := printable(e.Owner), e.mode(), fmt.Sprint(e.Token), e.Age
 	switch {
 	case e.Token != 0 && e.Blocked:
@@ -199,7 +194,4 @@ func (t *tableWriter) add(e entry) error {
 	return err
 }
 
-func (t *tableWriter) end() error {
-	t.heading()
-	return t.table.Flush()
-}
+func (t *tableWriter) end() error { return t.table.Flush() }

@@ -18,12 +18,6 @@ import (
 // heldVariable tells a command which runs it is inside, one word for each.
 const heldVariable = "SQLLOCK_HELD"
 
-// enclosing is a run whose lock a command is under.
-type enclosing struct {
-	pid, token  int64
-	name, place string // digests
-}
-
 func digest(parts ...string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
@@ -38,19 +32,20 @@ func heldValue(lock *sqllock.Lock, place string) string {
 // the place must do, which is empty for the others.
 func refuseNested(ctx context.Context, l *sqllock.Locker, name, place string) error {
 	for word := range strings.FieldsSeq(os.Getenv(heldVariable)) {
-		var outer enclosing
-		_, err := fmt.Sscan(strings.ReplaceAll(word, ":", " "), &outer.pid, &outer.token, &outer.name, &outer.place)
-		if err != nil || outer.name != digest(name) {
+		var pid, token int64
+		var outerName, outerPlace string // digests
+		_, err := fmt.Sscan(strings.ReplaceAll(word, ":", " "), &pid, &token, &outerName, &outerPlace)
+		if err != nil || outerName != digest(name) {
 			continue
 		}
 		// A daemon keeps the variable after the run has ended.
-		held := outer.place == place && !errors.Is(syscall.Kill(int(outer.pid), 0), syscall.ESRCH)
+		held := outerPlace == place && !errors.Is(syscall.Kill(int(pid), 0), syscall.ESRCH)
 		if !held {
 			holders, _ := l.Holders(ctx, name) // the acquire reports what is wrong with the store
-			held = slices.ContainsFunc(holders, func(h sqllock.Info) bool { return h.Token == outer.token })
+			held = slices.ContainsFunc(holders, func(h sqllock.Info) bool { return h.Token == token })
 		}
 		if held {
-			return cli.Usage("%q is already held by the sqllock run that this one is inside (process %d), so it would wait for itself", name, outer.pid)
+			return cli.Usage("%q is already held by the sqllock run that this one is inside (process %d), so it would wait for itself", name, pid)
 		}
 	}
 	return nil

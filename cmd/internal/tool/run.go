@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
+	"os/exec"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/locks/locks/cmd/internal/cli"
+	"github.com/locks/locks/cmd/internal/connect"
 	"github.com/locks/locks/cmd/internal/job"
 	"github.com/locks/locks/sqllock"
 )
@@ -135,7 +136,7 @@ func (t *tool) run(cmd *cobra.Command, f *runFlags) error {
 	started, name, j := time.Now(), f.command.Lock, job.New()
 	defer j.Close()
 	cmd.SetContext(j.Waiting())
-	err := t.withLocker(cmd, func(l *sqllock.Locker) error {
+	err := t.withLocker(cmd, func(_ *connect.Store, l *sqllock.Locker) error {
 		if err := refuseNested(cmd.Context(), l, name, t.place); err != nil {
 			return err
 		}
@@ -169,8 +170,5 @@ func (t *tool) run(cmd *cobra.Command, f *runFlags) error {
 
 // environment is this process's, with the given variables in place of any it has.
 func environment(variables ...string) []string {
-	return append(slices.DeleteFunc(os.Environ(), func(old string) bool {
-		name, _, _ := strings.Cut(old, "=")
-		return slices.ContainsFunc(variables, func(v string) bool { return strings.HasPrefix(v, name+"=") })
-	}), variables...)
+	return (&exec.Cmd{Env: append(os.Environ(), variables...)}).Environ()
 }

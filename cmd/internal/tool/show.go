@@ -34,13 +34,14 @@ an advisory lock on it, with the statement that would end that session.`,
 				if err != nil {
 					return err
 				}
-				if detailOf(n).State == "free" {
+				d := detailOf(n)
+				if d.State == "free" {
 					noPatterns(cmd, n.Name)
 				}
 				if asJSON {
-					return writeJSON(cmd.OutOrStdout(), detailOf(n))
+					return writeJSON(cmd.OutOrStdout(), d)
 				}
-				return detailOf(n).write(cmd.OutOrStdout())
+				return d.write(cmd.OutOrStdout())
 			})
 		}),
 	}

@@ -112,12 +112,12 @@ func (t *tool) withStore(cmd *cobra.Command, fn func(*connect.Store) error) erro
 }
 
 // withLocker is withStore for the subcommands that use locks.
-func (t *tool) withLocker(cmd *cobra.Command, fn func(*sqllock.Locker) error) error {
+func (t *tool) withLocker(cmd *cobra.Command, fn func(*connect.Store, *sqllock.Locker) error) error {
 	return t.withStore(cmd, func(store *connect.Store) error {
 		if err := t.prepare(cmd.Context(), store); err != nil {
 			return err
 		}
-		return t.withStrategy(cmd, store, t.strategy, fn)
+		return t.withStrategy(cmd, store, t.strategy, func(l *sqllock.Locker) error { return fn(store, l) })
 	})
 }
 

@@ -26,18 +26,13 @@ type view interface {
 
 // withView is withLocker for the subcommands that look at names.
 func (t *tool) withView(cmd *cobra.Command, fn func(*sqllock.Locker, view) error) error {
-	return t.withStore(cmd, func(store *connect.Store) error {
-		if err := t.prepare(cmd.Context(), store); err != nil {
-			return err
+	return t.withLocker(cmd, func(store *connect.Store, l *sqllock.Locker) error {
+		if store.DB == nil {
+			return fn(l, listed{l, store.Driver.(tickKeeper)})
 		}
-		return t.withStrategy(cmd, store, t.strategy, func(l *sqllock.Locker) error {
-			if store.DB == nil {
-				return fn(l, listed{l, store.Driver.(tickKeeper)})
-			}
-			return fn(l, survey.Site{DB: store.DB, Schema: t.schema, Lenient: t.strategy == "advisory", Unseen: func(err error) {
-				cmd.PrintErrln("sqllock: names that are blocked by a guard are left out:", cli.Clean(err.Error()))
-			}})
-		})
+		return fn(l, survey.Site{DB: store.DB, Schema: t.schema, Lenient: t.strategy == "advisory", Unseen: func(err error) {
+			cmd.PrintErrln("sqllock: names that are blocked by a guard are left out:", cli.Clean(err.Error()))
+		}})
 	})
 }
 
