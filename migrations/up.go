@@ -53,7 +53,7 @@ func (s *session) up() error {
 	if err != nil {
 		return err
 	}
-	s.catalog = fresh.(store.Catalog)
+	s.dialect, s.catalog = fresh, fresh.(store.Catalog)
 	if err := s.usable(); err != nil || s.current() {
 		return err
 	}
