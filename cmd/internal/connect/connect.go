@@ -2,6 +2,7 @@
 package connect
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/sqllock/driver"
 )
 
@@ -21,8 +23,9 @@ type Store struct {
 	// Address is the same for URLs that lead to one database in one way. It has
 	// no password, and is set for Postgres and MySQL.
 	Address string
-	// Driver is set for the other stores.
-	Driver driver.Driver
+	// Driver and Diagnose are set for the other stores.
+	Driver   driver.Driver
+	Diagnose func(context.Context) []doctor.Finding
 	// Close closes the client, after any Locker on it has been closed.
 	Close func() error
 }

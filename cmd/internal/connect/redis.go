@@ -12,6 +12,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/redis"
 )
 
@@ -201,5 +202,8 @@ func openRedis(raw string) (*Store, error) {
 	} else {
 		s.Driver = redis.New(clients[0], r.options...)
 	}
+	s.Diagnose = s.Driver.(interface {
+		Diagnose(context.Context) []doctor.Finding
+	}).Diagnose
 	return s, nil
 }

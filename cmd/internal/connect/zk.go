@@ -5,15 +5,17 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/locks/locks/internal/doctor"
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/zk"
 )
 
-// zooKeeper is what zk.New returns, with a method that is only for the commands.
+// zooKeeper is what zk.New returns, with the methods that are only for the commands.
 type zooKeeper interface {
 	driver.Driver
 	driver.Closer
 	Validate() error
+	Diagnose(context.Context) []doctor.Finding
 }
 
 // openZooKeeper takes zk://[user:password@]HOSTS/ROOT. url.Parse does not take
@@ -43,5 +45,5 @@ func openZooKeeper(raw string) (*Store, error) {
 	if err := d.Validate(); err != nil {
 		return nil, err
 	}
-	return &Store{Driver: d, Close: func() error { return d.Close(context.Background()) }}, nil
+	return &Store{Driver: d, Diagnose: d.Diagnose, Close: func() error { return d.Close(context.Background()) }}, nil
 }

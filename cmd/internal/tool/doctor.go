@@ -78,11 +78,6 @@ func outcome(topic, good string, level doctor.Level, err error) doctor.Finding {
 	return doctor.New(doctor.OK, topic, "%s", good)
 }
 
-// diagnoser is the driver of Redis or ZooKeeper.
-type diagnoser interface {
-	Diagnose(context.Context) []doctor.Finding
-}
-
 func (t *tool) examine(cmd *cobra.Command, s *connect.Store) []doctor.Finding {
 	ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
 	defer cancel()
@@ -97,7 +92,7 @@ func (t *tool) examine(cmd *cobra.Command, s *connect.Store) []doctor.Finding {
 		})
 	}
 	if s.DB == nil {
-		return append(s.Driver.(diagnoser).Diagnose(ctx), outcome("locks", "a lock was taken and released", doctor.Fail, try("")))
+		return append(s.Diagnose(ctx), outcome("locks", "a lock was taken and released", doctor.Fail, try("")))
 	}
 
 	if err := cli.Reach(ctx, s.DB); err != nil {
