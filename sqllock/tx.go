@@ -67,6 +67,9 @@ func lockTx(ctx context.Context, db *sql.DB, tx driver.Tx, name string, takes op
 	case ctx.Err() != nil:
 		return ended(ctx)
 	}
+	if refused, ok := tx.(notTx); ok {
+		return refused.err
+	}
 	if err := checkName(name); err != nil {
 		return err
 	}

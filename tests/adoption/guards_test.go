@@ -127,11 +127,11 @@ func TestGORMGuardsWithNoCast(t *testing.T) {
 
 				outside := sqllock.AsTx(orm.Statement.ConnPool)
 				check.Is(t, kit.Free(ctx, t, l, "other").GuardWith(ctx, outside), sqllock.ErrInvalidArgument)
-				check.Is(t, sqllock.LockTxWith(ctx, db, outside, "n"), sqllock.ErrInvalidArgument)
+				check.Is(t, sqllock.LockTxWith(ctx, db, outside, "n"), sqllock.ErrInvalidArgument) // at once, though the name is held
 				check.OK(t, orm.Transaction(func(tx *gorm.DB) error {
-					check.OK(t, sqllock.LockTxWith(ctx, db, sqllock.AsTx(tx.Statement.ConnPool), "n"))
+					check.OK(t, sqllock.LockTxWith(ctx, db, sqllock.AsTx(tx.Statement.ConnPool), "row"))
 					check.Is(t, orm.Transaction(func(tx *gorm.DB) error {
-						return sqllock.TryLockTxWith(ctx, db, sqllock.AsTx(tx.Statement.ConnPool), "n")
+						return sqllock.TryLockTxWith(ctx, db, sqllock.AsTx(tx.Statement.ConnPool), "row")
 					}), sqllock.ErrLocked)
 					return nil
 				}))
