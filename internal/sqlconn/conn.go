@@ -49,6 +49,11 @@ func (p *Pool) Urgent(ctx context.Context, limit time.Duration, detect Detector,
 	return p.do(ctx, urgent, limit, detect, fn)
 }
 
+// Aside is Do for a chore, which leaves alone the connection that is kept for Urgent.
+func (p *Pool) Aside(ctx context.Context, limit time.Duration, detect Detector, fn func(context.Context, *sql.Conn, store.Dialect) error) error {
+	return p.do(ctx, spare, limit, detect, fn)
+}
+
 func (p *Pool) do(ctx context.Context, why purpose, limit time.Duration, detect Detector, fn func(context.Context, *sql.Conn, store.Dialect) error) error {
 	within, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -62,7 +62,6 @@ type Pool struct {
 	limit     int // of out and requests together; the last is for Urgent alone
 	dialLimit time.Duration
 	took      atomic.Int64 // the time.Duration of the last Do that succeeded
-	spareOut  atomic.Bool  // from the call of Spare until its connection is put back
 
 	mu       sync.Mutex
 	out      int           // connections taken from db
@@ -127,17 +126,13 @@ func (p *Pool) Roomy() bool {
 // first, the error wraps its error and ErrNoConnection.
 func (p *Pool) Get(ctx context.Context) (*Conn, error) { return p.get(ctx, ordinary) }
 
-// Spare is Get for the one connection of a roomy share that may block. It is
-// never the one that Retain keeps. Put it back once it is [Conn.Due].
+// Spare is Get for a connection of a roomy share that may block, of which the
+// caller takes one at most. It is never the one that Retain keeps.
 func (p *Pool) Spare(ctx context.Context) (*Conn, error) {
-	if !p.Roomy() || p.spareOut.Swap(true) {
+	if !p.Roomy() {
 		return nil, ErrNoSpare
 	}
-	c, err := p.get(ctx, spare)
-	if err != nil {
-		p.spareOut.Store(false)
-	}
-	return c, err
+	return p.get(ctx, spare)
 }
 
 func (p *Pool) get(ctx context.Context, why purpose) (*Conn, error) {
@@ -270,9 +265,6 @@ func (p *Pool) answer(i int, c *Conn) {
 }
 
 func (p *Pool) put(c *Conn) {
-	if c.purpose == spare {
-		defer p.spareOut.Store(false)
-	}
 	p.mu.Lock()
 	p.lent[c.purpose]--
 	if !c.broken {

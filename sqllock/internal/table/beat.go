@@ -68,6 +68,7 @@ func (t *Table) sendBeat(ops []*beat) {
 	defer abort()
 	var (
 		life  = store.MaxBrief
+		least = store.MaxBrief // of the leases that depend on the next beat
 		rows  []store.Ref
 		edits []store.Edit
 		eager []int // the row of each edit
@@ -80,7 +81,7 @@ func (t *Table) sendBeat(ops []*beat) {
 			if r := t.requests[keyOf(g.ID)]; r != nil && r.eager {
 				edits, eager = append(edits, store.Edit{Ref: rowOf(g), Action: store.Confirm, Span: g.Lease.Microseconds()}), append(eager, len(rows))
 			}
-			rows, life = append(rows, rowOf(g)), max(life, g.Lease)
+			rows, life, least = append(rows, rowOf(g)), max(life, g.Lease), min(least, g.Lease)
 		}
 	}
 	t.mu.Unlock()
@@ -102,7 +103,7 @@ func (t *Table) sendBeat(ops []*beat) {
 		t.renewWaiters(sent)
 		if now := time.Now(); now.After(t.pulse.sweepAt) {
 			t.pulse.sweepAt = now.Add(time.Hour)
-			go t.sweep(time.Since(sent))
+			go t.sweep(time.Since(sent), least)
 		}
 		for k, i := range eager {
 			if r := t.requests[keyOf(rows[i].ID)]; r != nil && confirmed[k].Outcome == store.Done {
@@ -191,9 +192,13 @@ func (t *Table) beatForWaiters() {
 // sweep releases the orphans, which the heartbeat would renew for ever: rows whose
 // enqueue came late, whose release failed, or whose release a crash undid. trip is
 // what a call costs whatever the size of the table.
-func (t *Table) sweep(trip time.Duration) {
+func (t *Table) sweep(trip, lease time.Duration) {
 	var took time.Duration
-	_ = t.do(context.Background(), func(ctx context.Context, conn *sql.Conn, d store.Dialect) error { // the next beat tries again
+	do := t.pool.Do
+	if trip > lease/8 { // the next beat could not wait for its connection
+		do = t.pool.Aside
+	}
+	_ = do(context.Background(), patience, t.detect, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error { // the next beat tries again
 		start := time.Now()
 		rows, err := d.Renewed(ctx, conn, t.heartbeat)
 		took = time.Since(start)

@@ -81,7 +81,7 @@ func (t *Table) tend(ctx context.Context, r *request, position int64, b *bell, d
 		ops = append(ops, b.op)
 		defer close(b.op.done)
 	}
-	defer t.ringing.Store(false)
+	defer t.ringing.Store(false) // once the connection is back
 	if conn != nil {
 		defer conn.Put()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/locks/locks/dialect"
@@ -69,7 +70,7 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 	var (
 		start = time.Now()
 		mine  *gap
-		ended bool
+		ended atomic.Bool
 		timer *time.Timer
 	)
 	if usual > 0 && past == nil {
@@ -77,12 +78,14 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 			g := &gap{turn: make(chan struct{}, 1), until: time.Now().Add(gapLinger)}
 			g.turn <- struct{}{}
 			err := t.do(context.Background(), func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-				g.from, g.to, err = d.Neighbours(ctx, conn, asked[0].Name, asked[len(asked)-1].Name)
+				if !ended.Load() { // else this may be the enqueue's own connection, which a beat needs next
+					g.from, g.to, err = d.Neighbours(ctx, conn, asked[0].Name, asked[len(asked)-1].Name)
+				}
 				return err
 			})
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			if err == nil && !ended {
+			if err == nil && !ended.Load() {
 				mine, t.gap.locked = g, g
 			}
 		})
@@ -92,7 +95,7 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 			timer.Stop()
 		}
 		t.mu.Lock()
-		if ended = true; err == nil {
+		if ended.Store(true); err == nil {
 			t.gap.usual = time.Since(start)
 		}
 		g := mine
