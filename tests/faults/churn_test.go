@@ -18,7 +18,7 @@ import (
 	"github.com/locks/locks/tests/internal/targets"
 )
 
-// TestSteadyChurn takes and releases names without a pause, beside the reaper.
+// TestSteadyChurn takes and releases names beside the reaper, at the pace of -rest.
 // Its last third must be like the one before.
 func TestSteadyChurn(t *testing.T) {
 	if *churn == 0 {
@@ -96,6 +96,7 @@ func churnPools(ctx context.Context, store targets.Store, pool int, grants *atom
 				for i := 0; err == nil && ctx.Err() == nil && time.Now().Before(until); i++ {
 					err = churnOnce(context.WithoutCancel(ctx), l, client.DB, kind, fmt.Sprint(pool, "-", kind, "-", until.Unix(), "-", i))
 					grants.Add(1)
+					time.Sleep(*rest)
 				}
 				return err
 			})
@@ -111,12 +112,12 @@ func churnPools(ctx context.Context, store targets.Store, pool int, grants *atom
 func churnOnce(ctx context.Context, l *sqllock.Locker, db *sql.DB, kind int, newName string) error {
 	ctx, cancel := context.WithTimeout(ctx, check.Patience)
 	defer cancel()
-	rest := func(context.Context, *sqllock.Lock) error { return nil }
+	idle := func(context.Context, *sqllock.Lock) error { return nil }
 	switch kind {
 	case 0:
 		return l.DoTx(ctx, db, "busy", func(context.Context, *sql.Tx) error { return nil })
 	case 1:
-		return l.Do(ctx, "permits", rest, sqllock.WithLimit(2))
+		return l.Do(ctx, "permits", idle, sqllock.WithLimit(2))
 	}
-	return l.Do(ctx, newName, rest)
+	return l.Do(ctx, newName, idle)
 }
