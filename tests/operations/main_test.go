@@ -5,9 +5,11 @@ package operations_test
 import (
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/locks/locks/tests/internal/check"
@@ -22,6 +24,11 @@ var onRedis = targets.Target{Name: "redis", Kind: servers.Redis}
 
 func TestMain(m *testing.M) {
 	child.Main()
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) { // as under nohup; the commands would inherit that
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	_, _ = commands.Dir() // before any test's clock starts; the tests report an error
 	kit.Main(m)
 }

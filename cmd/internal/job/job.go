@@ -88,6 +88,8 @@ func (j *Job) Run(lock *sqllock.Lock, c Command) error {
 	if outcome.Overdue {
 		return fmt.Errorf("hold %q: %w: sqllock was stopped for most of the lease", lock.Name(), sqllock.ErrLost)
 	}
+	// Ctrl-C reaches the command too, which may end before this process has heard of it.
+	outcome.Interrupted = outcome.Interrupted || typed(syscall.SIGINT)
 	return outcome.err()
 }
 
