@@ -23,9 +23,13 @@ func TestConformance(t *testing.T) {
 			file, _ := files.LoadOrStore(t, sync.OnceValue(func() targets.Store { return targets.SQLite.Fresh(t) }))
 			return file.(func() targets.Store)().DB(t)
 		}
+		work := open
+		if shared.Target == targets.PgBouncer { // the suite's own queries, like an application's, need this mode there
+			work = func(t *testing.T) *sql.DB { return shared.With("default_query_exec_mode", "exec").DB(t) }
+		}
 		drivertest.Run(t, drivertest.Backend{
 			Open:       func(t *testing.T) driver.Driver { return sqllock.Table(open(t)) },
-			OpenDB:     open,
+			OpenDB:     work,
 			ShortLease: 2 * time.Second,
 			Features: drivertest.Shared | drivertest.Permits | drivertest.Once | drivertest.List | drivertest.Revoke |
 				drivertest.Guard | drivertest.Queue | drivertest.Expiry | drivertest.Extend | drivertest.MinHold | drivertest.Detach |

@@ -175,9 +175,12 @@ func TestBlockedInsertHoldsUpNoOtherName(t *testing.T) {
 	for _, table := range []string{"sqllock_locks", "sqllock_rows"} {
 		t.Run(table, func(t *testing.T) {
 			kit.Each(t, kit.InnoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
-				l := s.Locker(t)
+				far, network := s.Proxied(t)
+				l := far.Locker(t)
 				held := kit.Acquire(ctx, t, l, "a", sqllock.WithLease(2*kit.Short))
-				kit.Acquire(ctx, t, l, "c") // where the gap ends
+				network.Latency(40 * time.Millisecond) // so that a second batch is sent before the stall is noticed
+				kit.Acquire(ctx, t, l, "c")            // where the gap ends
+				network.Latency(0)
 				tx := check.Begin(t, s.DB(t), sql.LevelRepeatableRead)
 				check.Is(t, tx.QueryRow("SELECT 1 FROM "+table+" WHERE name = 'b' FOR UPDATE").Scan(new(int)), sql.ErrNoRows)
 				var blocked []<-chan *sqllock.Lock

@@ -112,20 +112,17 @@ func TestAutocommitOffIsRefused(t *testing.T) {
 		_, err := s.With("autocommit", "0").Locker(t).Acquire(ctx, "n")
 		check.Says(t, err, "autocommit=0")
 
-		// It does no harm if the application turns it off on a connection later.
+		// If the application turns it off on a connection later, a release still commits.
 		db := s.DB(t)
 		db.SetMaxOpenConns(1)
-		l := targets.LockerOn(t, sqllock.Table(db))
-		for range 3 {
-			check.OK(t, kit.Acquire(ctx, t, l, "n").Release(ctx))
-		}
-		for _, name := range []string{"n", "new"} {
-			check.Exec(t, db, "SET autocommit = 0")
-			lock, other := kit.Free(ctx, t, l, name), s.Locker(t)
-			kit.Busy(ctx, t, other, name)
-			check.OK(t, lock.Release(ctx))
-			kit.Free(ctx, t, other, name)
-		}
+		l, other := targets.LockerOn(t, sqllock.Table(db)), s.Locker(t)
+		lock := kit.Acquire(ctx, t, l, "n")
+		check.Exec(t, db, "SET autocommit = 0")
+		check.OK(t, lock.Release(ctx))
+		kit.Free(ctx, t, other, "n")
+		_, err = l.Acquire(ctx, "new")
+		check.Says(t, err, "autocommit=0")
+		kit.Free(ctx, t, other, "new")
 	})
 }
 

@@ -56,48 +56,53 @@ func (g *gap) enter(ctx context.Context) error {
 func (t *Table) leaveGap(g *gap, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if g.until = time.Now(); errors.Is(dialect.Explain(err), store.ErrConflict) {
+	if g.until = time.Now(); metLock(err) {
 		g.until = g.until.Add(gapLinger)
 	}
 	<-g.turn
 }
 
-// watchForGap marks the gap around an enqueue if that stalls before over is called.
+// watchForGap marks the gap around an enqueue that stalls, unless over has told
+// by then that no lock was in its way.
 func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error)) {
 	t.mu.Lock()
 	usual := t.gap.usual
 	t.mu.Unlock()
 	var (
-		start = time.Now()
-		mine  *gap
-		ended atomic.Bool
-		timer *time.Timer
+		start   = time.Now()
+		mine    *gap
+		ended   bool
+		cleared atomic.Bool
+		timer   *time.Timer
 	)
-	if usual > 0 && past == nil {
-		timer = time.AfterFunc(stallAfter+2*usual, func() {
-			g := &gap{turn: make(chan struct{}, 1), until: time.Now().Add(gapLinger)}
-			g.turn <- struct{}{}
-			err := t.do(context.Background(), func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
-				if !ended.Load() { // else this may be the enqueue's own connection, which a beat needs next
-					g.from, g.to, err = d.Neighbours(ctx, conn, asked[0].Name, asked[len(asked)-1].Name)
-				}
-				return err
-			})
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			if err == nil && !ended.Load() {
-				mine, t.gap.locked = g, g
+	mark := func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		if cleared.Load() { // this may be the enqueue's own connection, which a beat needs next
+			return nil
+		}
+		g := &gap{turn: make(chan struct{}, 1), until: time.Now().Add(gapLinger)}
+		g.from, g.to, err = d.Neighbours(ctx, conn, asked[0].Name, asked[len(asked)-1].Name)
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if err == nil && !cleared.Load() {
+			if t.gap.locked = g; !ended {
+				mine = g
+				g.turn <- struct{}{}
 			}
-		})
+		}
+		return err
+	}
+	if usual > 0 && past == nil {
+		timer = time.AfterFunc(stallAfter+2*usual, func() { _ = t.do(context.Background(), mark) }) // the next stall tries again
 	}
 	return func(err error) {
 		if timer != nil {
 			timer.Stop()
 		}
 		t.mu.Lock()
-		if ended.Store(true); err == nil {
+		if ended = true; err == nil {
 			t.gap.usual = time.Since(start)
 		}
+		cleared.Store(!metLock(err))
 		g := mine
 		t.mu.Unlock()
 		if g != nil {
@@ -105,3 +110,5 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		}
 	}
 }
+
+func metLock(err error) bool { return err != nil && errors.Is(dialect.Explain(err), store.ErrConflict) }
