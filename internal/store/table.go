@@ -51,8 +51,9 @@ type Table interface {
 // Bell is a Table whose server lets a waiter block until the request ahead is
 // released. A bell decides nothing.
 type Bell interface {
-	// CanRing is false if this pool's connections are not sessions of the server.
-	CanRing() bool
+	// Chain is how many waiters may block one behind the other. It is 0 if this
+	// pool's connections are not sessions of the server.
+	Chain() int
 	// Await blocks for up to a second on the bell of a row ahead, skip rows further
 	// on than the nearest, and then looks. With take, conn first takes the row's own
 	// bell, and has it until a Release drops it. After an error, conn must be closed.

@@ -18,7 +18,9 @@ const mysqlClock = "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', 
 func (*Dialect) Text(s string) string       { return mysqlText(s) }
 func (m *Dialect) Table(name string) string { return m.Qualify("{schema}.") + name }
 func (*Dialect) Now() string                { return "UTC_TIMESTAMP(6)" }
-func (*Dialect) CanRing() bool              { return true }
+
+// Chain is half of the length that the server takes for a deadlock.
+func (*Dialect) Chain() int { return 16 }
 
 // Document is the same bytes under every character set and SQL mode, and shorter than hex.
 func (*Dialect) Document(json []byte) string {

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -35,7 +36,13 @@ func (*Dialect) Exact(column string) string  { return column }
 func (*Dialect) Micros(time string) string {
 	return "(date_part('epoch', " + time + ") * 1000000)::bigint"
 }
-func (p *Dialect) CanRing() bool { return p.direct }
+
+func (p *Dialect) Chain() int {
+	if !p.direct {
+		return 0
+	}
+	return math.MaxInt
+}
 
 func (p *Dialect) Query(ctx context.Context, conn *sql.Conn, query string, visit func(driver.Row) error) error {
 	var args []any

@@ -13,9 +13,6 @@ const (
 	bellLife = time.Second
 	// bellGrace is how long a call that is no longer wanted may go on before its connection is closed.
 	bellGrace = 100 * time.Millisecond
-	// A long chain of waits is a deadlock to InnoDB, so a waiter that has more than
-	// nearBy rows ahead first waits until it is near.
-	nearBy, farSkip = 16, 13
 )
 
 // bell is a connection that the pool lends to one request of a name that goes
@@ -34,7 +31,7 @@ type bell struct {
 func (t *Table) ring(r *request) bool {
 	d := *t.dialect.Load()
 	ringer, ok := d.(store.Bell)
-	if !ok || !ringer.CanRing() || len(t.turns.now) > 1 || t.ringing.Swap(true) {
+	if !ok || ringer.Chain() == 0 || len(t.turns.now) > 1 || t.ringing.Swap(true) {
 		return false
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -120,8 +117,8 @@ func (t *Table) await(ctx context.Context, conn *sqlconn.Conn, r *request, posit
 		t.mu.Lock()
 		row, skip := store.Ref{Name: r.row.Name, Position: position}, 0
 		if w := r.wait; w != nil {
-			if row.First = w.standing.First; w.standing.Ahead > nearBy {
-				skip = farSkip
+			if row.First = w.standing.First; w.standing.Ahead > ringer.Chain() {
+				skip = ringer.Chain() - 3 // it first waits until it is near
 			}
 		}
 		t.mu.Unlock()

@@ -202,6 +202,8 @@ func (t *Table) sendEnqueues(ops []*enqueue, how store.How) {
 			}
 			if a.Outcome == store.Waits {
 				t.join(r)
+			} else if a.Outcome == store.Passed && how != store.Any && t.turns.of(w.Name) == nil {
+				t.turns.add(w.Name, time.Millisecond)
 			}
 		}
 	}

@@ -5,8 +5,8 @@ import "time"
 // turnMemory is how long a name counts as going round, at least.
 const turnMemory = 2 * time.Second
 
-// turn is the process's latest grant of a name that goes round: one for which it
-// has had to wait a moment ago. It guides speed, and decides nothing.
+// turn is the process's latest grant of a name that goes round: one for which it has
+// had to wait a moment ago, if only for the mutex. It guides speed, and decides nothing.
 type turn struct {
 	position int64
 	released bool
@@ -34,18 +34,23 @@ func (r *recentTurns) of(name string) *turn {
 	return r.before[name]
 }
 
+// add records that a name goes round.
+func (r *recentTurns) add(name string, length time.Duration) *turn {
+	if len(r.now) == 0 && len(r.before) == 0 {
+		r.since = time.Now()
+	}
+	if r.now == nil {
+		r.now = map[string]*turn{}
+	}
+	r.now[name] = &turn{length: length}
+	return r.now[name]
+}
+
 // note records a grant.
 func (r *recentTurns) note(req *request) {
 	t := r.of(req.row.Name)
 	if w := req.wait; w != nil && w.turn > 0 && w.turn < turnMemory {
-		if len(r.now) == 0 && len(r.before) == 0 {
-			r.since = time.Now()
-		}
-		if r.now == nil {
-			r.now = map[string]*turn{}
-		}
-		t = &turn{length: w.turn}
-		r.now[req.row.Name] = t
+		t = r.add(req.row.Name, w.turn)
 	}
 	if t != nil {
 		t.position, t.released = req.row.Position, false
