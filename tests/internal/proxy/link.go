@@ -5,6 +5,8 @@ import (
 	"net"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // link is one proxied connection.
@@ -55,13 +57,22 @@ func (p *Proxy) pump(l *link, from, to net.Conn) {
 			defer close(wire)
 			p.wg.Go(func() {
 				for k := range wire {
-					time.Sleep(time.Until(k.due))
+					sleepUntil(k.due)
 					p.forward(l, to, k)
 				}
 			})
 		}
 		k.data, k.due = bytes.Clone(k.data), time.Now().Add(max(time.Until(l.opened), 0)+latency/2)
 		wire <- k
+	}
+}
+
+// sleepUntil leaves the last stretch to the kernel, since Go's timers round up to a millisecond.
+func sleepUntil(due time.Time) {
+	time.Sleep(time.Until(due) - 2*time.Millisecond)
+	for time.Until(due) > 0 {
+		rest := unix.NsecToTimeval(max(time.Until(due), 0).Nanoseconds())
+		_, _ = unix.Select(0, nil, nil, nil, &rest) // a signal ends it early
 	}
 }
 
