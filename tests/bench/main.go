@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"maps"
 	"os"
 	"os/signal"
@@ -36,6 +37,7 @@ var (
 
 func main() {
 	log.SetFlags(0)
+	slog.SetLogLoggerLevel(slog.LevelError) // some experiments drop or lose locks on purpose
 	flag.Parse()
 	all := slices.Sorted(maps.Keys(experiments))
 	names := flag.Args()

@@ -1,15 +1,10 @@
 package main
 
 import (
-	"context"
-	"database/sql"
 	"flag"
 	"fmt"
 	"log/slog"
 	"runtime"
-	"strconv"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,18 +14,14 @@ import (
 	"github.com/locks/locks/tests/internal/targets"
 )
 
-var (
-	churnFor = flag.Duration("churn", 5*time.Minute, "length of the experiment churn")
-	crashed  = flag.Int("crashed", 1_000_000, "crashed holders in the experiment reap")
-	recently = flag.Bool("recently", false, "they crashed within the retention, so reap clears their rows and deletes none")
-)
+var crashed = flag.Int("crashed", 1_000_000, "crashed holders in the experiment reap")
 
 var quiet = reaper.WithLogger(slog.New(slog.DiscardHandler))
 
 func init() {
 	experiments["big"] = func(l *lab) { l.each(sqlServers, bigTables) }
 	experiments["reap"] = func(l *lab) {
-		header(fmt.Sprintf("One sweep of %d crashed holders, beside 4 goroutines", *crashed), "Server", "Cleared", "Deleted", "Took", "Peak growth of the heap", "Pairs/s", "Worst p99 of a round")
+		header(fmt.Sprintf("One sweep of %d crashed holders, beside 4 goroutines", *crashed), "Server", "Reported", "Deleted", "Took", "Peak growth of the heap", "Pairs/s", "Worst p99 of a round")
 		l.each(sqlServers, reap)
 	}
 	experiments["held"] = func(l *lab) {
@@ -41,7 +32,6 @@ func init() {
 			}
 		})
 	}
-	experiments["churn"] = func(l *lab) { l.each(sqlServers, churn) }
 }
 
 // bigTables grows each table under a client that has planned its statements on
@@ -61,13 +51,9 @@ func bigTables(l *lab, empty targets.Store) {
 
 func reap(l *lab, s targets.Store) {
 	check(s.Seed("n", *crashed))
-	retention := 10 * time.Minute
-	if *recently {
-		retention = 100 * 365 * 24 * time.Hour
-	}
 	ours := l.ours("", sqllock.Table(l.connect(s).DB))
 	before, swept := heap(), make(chan reaper.Result, 1)
-	sweeper := reaper.New(l.connect(s).DB, quiet, reaper.WithRetention(retention))
+	sweeper := reaper.New(l.connect(s).DB, quiet)
 	go func() { swept <- must(sweeper.Sweep(l.ctx)) }()
 	var (
 		peak    int64
@@ -117,48 +103,4 @@ func held(l *lab, s targets.Store, n int) {
 		}
 	}
 	fmt.Printf("| %s | %d | %d | %d | %d | %d | %d |\n", s.Name, n, db.Stats().OpenConnections, most, (heap()-bytes)/int64(n), int64(renewals*n)/requests, lost)
-}
-
-// churn takes 2,000 never-seen names a second, under a reaper with the least retention.
-func churn(l *lab, s targets.Store) {
-	const perSecond = 2000
-	ctx, cancel := context.WithCancel(l.ctx)
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	defer cancel()
-	db := l.connect(s).DB
-	wg.Go(func() {
-		check(reaper.New(db, quiet, reaper.WithRetention(time.Minute), reaper.WithSchedule("@every 10s")).Run(ctx))
-	})
-	ours := l.ours("", sqllock.Table(l.connect(s).DB))
-	var names atomic.Int64
-	start := time.Now()
-	for range crowd {
-		wg.Go(func() {
-			for ctx.Err() == nil {
-				n := names.Add(1)
-				time.Sleep(time.Until(start.Add(time.Duration(n) * time.Second / perSecond)))
-				check(ours.pair(l.ctx, "order:"+strconv.FormatInt(n, 10)))
-			}
-		})
-	}
-	header(s.Name+": never-seen names, with a retention of 1 min and a sweep every 10 s", "Time", "Names used", "Rows", "Size with indexes")
-	for i := range time.Duration(5) {
-		at := *churnFor * (i + 1) / 5
-		time.Sleep(time.Until(start.Add(at)))
-		fmt.Printf("| %v | %d | %d | %.0f MB |\n", at, names.Load(), number(db, "SELECT count(*) FROM sqllock_locks"), float64(size(s, db))/1e6)
-	}
-}
-
-func number(db *sql.DB, query string) (n int64) {
-	check(db.QueryRow(query).Scan(&n))
-	return n
-}
-
-func size(s targets.Store, db *sql.DB) int64 {
-	if s.IsPostgres() {
-		return number(db, "SELECT pg_total_relation_size('sqllock_locks')")
-	}
-	must(db.Exec("ANALYZE TABLE sqllock_locks"))
-	return number(db, "SELECT sum(data_length + index_length) FROM information_schema.tables WHERE table_schema = DATABASE()")
 }
