@@ -15,7 +15,7 @@ BEGIN
         SELECT FALSE, l.position, l.number, IF(l.state <> 'waiting', l.owner, NULL),
             TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)))
         INTO o_holds, o_first, o_number, o_owner, o_left
-        FROM sqllock_locks l FORCE INDEX (PRIMARY) LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
+        FROM sqllock_locks l FORCE INDEX (PRIMARY) LEFT JOIN sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat
         WHERE l.name = p_name AND l.position >= p_bound AND l.position < p_position AND (l.mode <> -1 OR p_mode <> -1) ORDER BY l.position LIMIT 1;
     ELSE
         SELECT COUNT(*) < p_mode AND IFNULL(MIN(l.mode), 1) > 0, MIN(l.position), MIN(l.number), MIN(IF(l.state <> 'waiting', l.owner, NULL)),
@@ -24,6 +24,6 @@ BEGIN
         FROM (
             SELECT position, mode, number, owner, state, expires_at, heartbeat, lease FROM sqllock_locks FORCE INDEX (PRIMARY)
             WHERE name = p_name AND position >= p_bound AND position < p_position ORDER BY position LIMIT p_mode
-        ) l LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat;
+        ) l LEFT JOIN sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat;
     END IF;
 END;

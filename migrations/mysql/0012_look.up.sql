@@ -15,7 +15,7 @@ BEGIN
         LEFT JOIN sqllock_locks own FORCE INDEX (PRIMARY)
             ON own.name = CAST(r.name AS BINARY) AND own.position = r.position AND own.heartbeat = p_heartbeat AND own.ended IS NULL
         LEFT JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = own.name AND l.position = r.first
-        LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
+        LEFT JOIN sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat
         WHERE l.name IS NULL OR own.mode > 0 OR GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)) < UTC_TIMESTAMP(6);
     DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;

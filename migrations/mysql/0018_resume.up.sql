@@ -14,7 +14,7 @@ BEGIN
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     START TRANSACTION;
     SELECT l.position, l.version, l.id, IFNULL(l.token, l.position) INTO v_position, v_version, v_id, v_token
-    FROM sqllock_locks l FORCE INDEX (PRIMARY) LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
+    FROM sqllock_locks l FORCE INDEX (PRIMARY) LEFT JOIN sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat
     WHERE l.name = p_name AND l.id IN (p_from, p_id) AND l.mode = p_mode AND l.ended IS NULL
         AND GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)) > UTC_TIMESTAMP(6) LIMIT 1;
     IF v_free THEN

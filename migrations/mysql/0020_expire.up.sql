@@ -14,7 +14,7 @@ BEGIN
     DECLARE guarded CURSOR FOR
         SELECT r.i, l.position, GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)) + INTERVAL l.lease MICROSECOND < v_now
         FROM JSON_TABLE(p_names, '$[*]' COLUMNS (i FOR ORDINALITY, name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$')) r
-        STRAIGHT_JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = CAST(r.name AS BINARY) LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
+        STRAIGHT_JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = CAST(r.name AS BINARY) LEFT JOIN sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat
         WHERE GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)) < v_now AND l.state <> 'waiting';
     DECLARE CONTINUE HANDLER FOR NOT FOUND BEGIN END;
     DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK AND NO CHAIN NO RELEASE; RESIGNAL; END;
@@ -27,7 +27,7 @@ BEGIN
         'held', IF(l.state = 'granted' OR l.state = 'eager' AND (
             SELECT 1 FROM sqllock_locks a FORCE INDEX (PRIMARY) WHERE a.name = l.name AND a.position < l.position LIMIT 1) IS NULL, 1, 0)))
     INTO v_dead FROM JSON_TABLE(p_names, '$[*]' COLUMNS (name VARCHAR(512) CHARACTER SET utf8mb4 PATH '$')) r
-    STRAIGHT_JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = CAST(r.name AS BINARY) LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
+    STRAIGHT_JOIN sqllock_locks l FORCE INDEX (PRIMARY) ON l.name = CAST(r.name AS BINARY) LEFT JOIN sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat
     WHERE GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at)) < v_now;
 
     IF v_dead IS NOT NULL THEN

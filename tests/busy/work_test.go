@@ -5,10 +5,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/locks/locks/reaper"
 	"github.com/locks/locks/sqllock"
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/check"
@@ -114,6 +116,34 @@ func TestTenTimesTheRequestsCostTenTimesTheWork(t *testing.T) {
 			t.Logf("rows read for each of %d %s: %.1f, and of %d: %.1f", n, kind, few, 10*n, many)
 			if many > 1.5*few { // beats and looks come with time, and not with requests
 				t.Errorf("the work for each of the %s grew from %.1f rows to %.1f", kind, few, many)
+			}
+		}
+	})
+}
+
+func TestPagesOfALargeTableAreReadOnce(t *testing.T) {
+	inTurn(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		const rows = 30_000
+		check.OK(t, s.Seed("n", rows))
+		for _, c := range []struct {
+			name string
+			most int64 // reads of each row
+			work func(*testing.T, *sql.DB)
+		}{
+			{"List", 4, func(t *testing.T, db *sql.DB) {
+				_, err := targets.LockerOn(t, sqllock.Table(db)).List(ctx, "")
+				check.OK(t, err)
+			}},
+			{"Sweep", 20, func(t *testing.T, db *sql.DB) {
+				swept, err := reaper.New(db, reaper.WithLogger(slog.New(slog.DiscardHandler))).Sweep(ctx)
+				check.OK(t, err)
+				check.Equal(t, "crashed holders", swept.Crashed, rows)
+			}},
+		} {
+			each := rowsReadBy(t, s, c.name, c.work) / rows
+			t.Logf("%s read each row %d times", c.name, each)
+			if each > c.most {
+				t.Errorf("that is more than %d", c.most)
 			}
 		}
 	})

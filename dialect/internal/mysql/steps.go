@@ -27,6 +27,11 @@ func (*Dialect) Document(json []byte) string {
 	return "CONVERT(FROM_BASE64('" + base64.StdEncoding.EncodeToString(json) + "') USING utf8mb4)"
 }
 
+// Requests rules out a hash join, after which each page would sort the whole table.
+func (m *Dialect) Requests() string {
+	return m.Qualify("{schema}.sqllock_locks l FORCE INDEX (PRIMARY) LEFT JOIN {schema}.sqllock_heartbeats h FORCE INDEX (PRIMARY) ON h.id = l.heartbeat")
+}
+
 func (*Dialect) Until() string {
 	return "GREATEST(l.expires_at, IFNULL(h.beat_at + INTERVAL l.lease MICROSECOND, l.expires_at))"
 }

@@ -33,6 +33,10 @@ func (*Dialect) Now() string                 { return "statement_timestamp()" }
 func (*Dialect) Until() string               { return "greatest(l.expires_at, h.beat_at + l.lease)" }
 func (*Dialect) Exact(column string) string  { return column }
 
+func (p *Dialect) Requests() string {
+	return p.Qualify("{schema}.sqllock_locks l LEFT JOIN {schema}.sqllock_heartbeats h ON h.id = l.heartbeat")
+}
+
 func (*Dialect) Micros(time string) string {
 	return "(date_part('epoch', " + time + ") * 1000000)::bigint"
 }

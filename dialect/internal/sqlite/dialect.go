@@ -31,6 +31,7 @@ func (*Dialect) Exact(column string) string { return column }
 
 func (*Dialect) Micros(time string) string { return time }
 func (*Dialect) Now() string               { return strconv.FormatInt(time.Now().UnixMicro(), 10) }
+func (*Dialect) Requests() string          { return requests }
 func (*Dialect) Until() string             { return until }
 
 func (*Dialect) Query(ctx context.Context, conn *sql.Conn, query string, visit func(driver.Row) error) error {

@@ -30,6 +30,8 @@ type Querier interface {
 	Exact(column string) string
 	// Table spells one of sqllock's tables.
 	Table(name string) string
+	// Requests joins each request l to its heartbeat h, in a way that keeps the order of the key.
+	Requests() string
 	// Micros turns an expression of a time into microseconds since the Unix epoch.
 	Micros(time string) string
 	// Now is the server's clock, and Until the time at which the row l with the
@@ -45,10 +47,6 @@ type Reader struct{ Querier Querier }
 
 func (r Reader) query(ctx context.Context, conn *sql.Conn, visit func(driver.Row) error, limit int64, format string, args ...any) error {
 	return r.Querier.Query(ctx, conn, fmt.Sprintf(format, args...)+" LIMIT "+number(limit), visit)
-}
-
-func (r Reader) requests() string {
-	return r.Querier.Table("sqllock_locks") + " l LEFT JOIN " + r.Querier.Table("sqllock_heartbeats") + " h ON h.id = l.heartbeat"
 }
 
 // queues reads up to limit rows that meet a condition.
@@ -77,7 +75,7 @@ func (r Reader) queues(ctx context.Context, conn *sql.Conn, condition string, li
 		last.Rows, rows = append(last.Rows, row), rows+1
 		return nil
 	}, limit, "SELECT l.name, l.position, COALESCE(l.token, l.position), %s, l.mode, l.ended, %s, %s, %s, %s FROM %s WHERE %s ORDER BY l.name, l.position",
-		q.Exact("l.owner"), q.Exact("l.under"), q.Micros(q.Now()), q.Micros("l.since"), q.Micros(q.Until()), r.requests(), condition)
+		q.Exact("l.owner"), q.Exact("l.under"), q.Micros(q.Now()), q.Micros("l.since"), q.Micros(q.Until()), q.Requests(), condition)
 	return queues, rows, err
 }
 
@@ -104,7 +102,7 @@ func (r Reader) Dead(ctx context.Context, conn *sql.Conn, from string) (names []
 	err = r.query(ctx, conn, func(row driver.Row) error {
 		names = append(names, "")
 		return row.Scan(&names[len(names)-1])
-	}, pageNames, "SELECT l.name FROM %s WHERE l.name >= %s AND %s < %s ORDER BY l.name", r.requests(), q.Text(from), q.Until(), q.Now())
+	}, pageNames, "SELECT l.name FROM %s WHERE l.name >= %s AND %s < %s ORDER BY l.name", q.Requests(), q.Text(from), q.Until(), q.Now())
 	if len(names) == pageNames {
 		next = queue.After(names[pageNames-1])
 	}
@@ -158,7 +156,7 @@ func (r Reader) Endings(ctx context.Context, conn *sql.Conn, name string, limit 
 		UNION ALL
 		SELECT name, owner, COALESCE(token, position), COALESCE(ended, 'expired'), since, %s FROM %s
 		WHERE %[2]s AND state = 'granted' AND COALESCE(ended, 'revoked') = 'revoked' AND %[3]s < %[5]s
-		) e ORDER BY ended_at DESC, token DESC`, q.Table("sqllock_endings"), named, q.Until(), r.requests(), q.Now()), int64(limit))
+		) e ORDER BY ended_at DESC, token DESC`, q.Table("sqllock_endings"), named, q.Until(), q.Requests(), q.Now()), int64(limit))
 }
 
 func (r Reader) Reported(ctx context.Context, conn *sql.Conn, report int64) ([]store.Ending, error) {
