@@ -115,6 +115,7 @@ type Answer struct {
 
 	// These describe the rows in the way.
 	First int64  `json:"first"`
+	Last  int64  `json:"last"`  // of all the rows ahead; only an enqueue may say
 	Ahead int    `json:"ahead"` // about how many rows stand ahead, from First on
 	Owner string `json:"owner"`
 	Left  Micros `json:"left"` // until the first of them dies; below zero if one has

@@ -136,7 +136,7 @@ BEGIN
                     SET v_answers = ' ', v_lowest = NULL;
                 END IF;
                 SET v_answers = CONCAT(v_answers, ',', JSON_OBJECT('i', v_i + 0, 'outcome', v_outcome, 'position', v_position + 0, 'first', v_first + 0,
-                    'ahead', v_number - v_first_number, 'owner', v_holder, 'left', v_left + 0));
+                    'last', v_last + 0, 'ahead', v_number - v_first_number, 'owner', v_holder, 'left', v_left + 0));
                 IF v_count = 1 OR p_how = 'any' AND v_outcome = 'holds' OR p_how = 'all' AND v_position IS NULL THEN
                     LEAVE request;
                 END IF;

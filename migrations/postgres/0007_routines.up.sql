@@ -149,7 +149,7 @@ BEGIN
             v_answers := '{}';
         END IF;
         v_answers := v_answers || json_build_object('i', r.i, 'outcome', v_outcome, 'position', v_position, 'first', v_rule.first,
-            'ahead', v_last.number + 1 - v_rule.number, 'owner', v_rule.owner,
+            'last', v_last.position, 'ahead', v_last.number + 1 - v_rule.number, 'owner', v_rule.owner,
             'left', (date_part('epoch', v_rule.alive_until - clock_timestamp()) * 1000000)::bigint);
         EXIT WHEN p_how = 'any' AND v_outcome = 'holds' OR p_how = 'all' AND v_outcome NOT IN ('holds', 'waits');
     END LOOP;

@@ -2,6 +2,7 @@ package table_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"syscall"
@@ -12,6 +13,7 @@ import (
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/child"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -94,6 +96,46 @@ func waitBehind(ctx context.Context, t *testing.T, a, b *sqllock.Locker, name st
 	next := kit.Pending(ctx, t, b, name, opts...)
 	kit.Queued(ctx, t, a, name, 1)
 	return lock, next
+}
+
+// The goroutines of a Locker hand a name on without a look, but only past a row that is gone, and the only one ahead.
+func TestOwnReleaseLetsNoWaiterPassARow(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		proxied, network := s.Proxied(t)
+		db := proxied.DB(t)
+		db.SetMaxOpenConns(3) // too few for a bell
+		a, b := s.Locker(t, kit.LongLease), targets.LockerOn(t, sqllock.Table(db), kit.LongLease)
+		turn := func(name string) *sqllock.Lock {
+			lock, next := waitBehind(ctx, t, a, b, name)
+			check.OK(t, lock.Release(ctx))
+			return kit.Granted(t, next)
+		}
+		waitsFor := func(what string, next <-chan *sqllock.Lock, end func() error) {
+			select {
+			case <-next:
+				t.Fatalf("it holds behind %s", what)
+			case <-time.After(200 * time.Millisecond):
+			}
+			check.OK(t, end())
+			kit.Granted(t, next)
+		}
+
+		lock, rival := turn("n"), kit.Pending(ctx, t, a, "n")
+		kit.Queued(ctx, t, a, "n", 1)
+		enqueue := network.HoldReply(proxy.Containing("sqllock_enqueue"))
+		next := kit.Pending(ctx, t, b, "n")
+		check.Receive(t, "the enqueue", enqueue.Caught)
+		check.OK(t, lock.Release(ctx))
+		enqueue.Deliver()
+		lock = kit.Granted(t, rival)
+		waitsFor("a rival", next, func() error { return lock.Release(ctx) })
+
+		lock = turn("guarded")
+		tx := check.Begin(t, s.DB(t), sql.LevelReadCommitted)
+		check.OK(t, lock.Guard(ctx, tx))
+		check.OK(t, lock.Release(ctx))
+		waitsFor("a guard", kit.Pending(ctx, t, b, "guarded"), tx.Commit)
+	})
 }
 
 func TestLostWakeUpOnlyDelays(t *testing.T) {

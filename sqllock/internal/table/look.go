@@ -158,6 +158,20 @@ func lookOf(r *request) store.Ref {
 	return row
 }
 
+// succeed spares a line its look if the enqueue of its front found just one row
+// ahead, which this process has deleted since. The caller has t.mu.
+func (t *Table) succeed(l *line) bool {
+	recent := t.turns.of(l.name)
+	if recent == nil || !recent.deleted || len(l.waiters) != 1 {
+		return false
+	}
+	r := l.waiters[0]
+	if a := r.wait.standing; r.wait.state != store.Eager || a.First != recent.position || a.Last != recent.position {
+		return false
+	}
+	return t.observe(r, r.row.Position, store.Answer{Outcome: store.Holds, Token: r.row.Token}, nil)
+}
+
 // observe records what a look found of a row, and reports whether its wait is
 // over. The caller has t.mu.
 func (t *Table) observe(r *request, position int64, a store.Answer, err error) (over bool) {

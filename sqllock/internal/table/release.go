@@ -102,8 +102,9 @@ func (t *Table) sendReleasesBy(ops []*release, bell int64, do func(context.Conte
 	t.mu.Lock()
 	for _, op := range ops {
 		if op.look != nil {
-			op.look.due = false
-			look(op.look)
+			if op.look.due = false; !t.succeed(op.look) {
+				look(op.look)
+			}
 		}
 		for _, row := range op.rows {
 			call.Rows = append(call.Rows, row)
@@ -131,17 +132,23 @@ func (t *Table) sendReleasesBy(ops []*release, bell int64, do func(context.Conte
 		}
 		return err
 	})
-	for _, op := range ops {
-		if op.err = err; err == nil {
-			op.answers, released = released[:len(op.rows)], released[len(op.rows):]
-		}
-	}
-
 	if err != nil {
 		looked = make([]store.Answer, len(front))
 	}
 	var dead []string
 	t.mu.Lock()
+	for i, a := range released {
+		// A row that was resumed has given new tokens to those behind it.
+		row := call.Rows[i]
+		if recent := t.turns.of(row.Name); recent != nil && recent.position == row.Position {
+			recent.deleted = err == nil && a.Outcome == "" && row.Token == row.Position
+		}
+	}
+	for _, op := range ops {
+		if op.err = err; err == nil {
+			op.answers, released = released[:len(op.rows)], released[len(op.rows):]
+		}
+	}
 	for l, at := range fronts {
 		if t.looked(l, front[at[0]:at[1]], call.Looks[at[0]:at[1]], looked[at[0]:at[1]], err) && !l.expiring {
 			dead, l.expiring = append(dead, l.name), true

@@ -6,10 +6,11 @@ import "time"
 const turnMemory = 2 * time.Second
 
 // turn is the process's latest grant of a name that goes round: one for which it has
-// had to wait a moment ago, if only for the mutex. It guides speed, and decides nothing.
+// had to wait a moment ago, if only for the mutex. Forgetting it only costs speed.
 type turn struct {
 	position int64
-	released bool
+	released bool          // its release has been sent
+	deleted  bool          // that has found the row as it was enqueued, and deleted it
 	length   time.Duration // how long each holder has taken
 }
 
@@ -53,6 +54,6 @@ func (r *recentTurns) note(req *request) {
 		t = r.add(req.row.Name, w.turn)
 	}
 	if t != nil {
-		t.position, t.released = req.row.Position, false
+		*t = turn{position: req.row.Position, length: t.length}
 	}
 }

@@ -70,7 +70,7 @@ var modelBugs = []bug{
 		swap("SET token = nextval('sqllock_tokens')", "SET token = token"),
 		harness(postgres, "queued behind a handle", history.TokensRise)},
 	{"no-sweep", table,
-		swap("go t.sweep(", "func(time.Duration) {}("),
+		swap("go t.sweep(", "func(_, _ time.Duration) {}("),
 		harness(postgres, "late enqueue", history.NeverSticks)},
 	{"sweep-without-recheck", postgresRoutine("release"),
 		swap("own.heartbeat IS DISTINCT FROM p_heartbeat", "false"),
