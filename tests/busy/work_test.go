@@ -125,6 +125,9 @@ func TestPagesOfALargeTableAreReadOnce(t *testing.T) {
 	inTurn(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		const rows = 30_000
 		check.OK(t, s.Seed("n", rows))
+		if s.IsPostgres() {
+			check.OK(t, s.Exec("ANALYZE sqllock_locks")) // as autovacuum would within a minute
+		}
 		for _, c := range []struct {
 			name string
 			most int64 // reads of each row
