@@ -54,9 +54,9 @@ type Coalescer[T any] struct {
 	Kind func(T) int
 	// Alone, if set before the first call, gives an item a batch of its own.
 	Alone func(T) bool
-	// Overtake, if set before the first call, is how long a batch may hold up its
+	// Overtake, if set before the first call, says how long a batch may hold up its
 	// lane. Later batches then run beside it, without the keys that it has.
-	Overtake time.Duration
+	Overtake func() time.Duration
 
 	run   func([]*Call[T])
 	size  int
@@ -171,12 +171,12 @@ func (c *Coalescer[T]) resume(l *lane[T]) {
 
 // runOn runs a batch, and reports whether the lane is still its goroutine's.
 func (c *Coalescer[T]) runOn(l *lane[T], calls []*Call[T]) bool {
-	if c.Overtake == 0 {
+	if c.Overtake == nil {
 		c.run(calls)
 		return true
 	}
 	marked := make(chan struct{})
-	timer := time.AfterFunc(c.Overtake, func() {
+	timer := time.AfterFunc(c.Overtake(), func() {
 		l.mu.Lock()
 		if l.stuck == nil {
 			l.stuck = map[string]bool{}

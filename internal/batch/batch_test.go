@@ -92,7 +92,7 @@ func TestLoneCallRunsInPlaceAndOthersFollow(t *testing.T) {
 func TestStuckBatchHoldsUpOnlyItsKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := New(1, 10, func(calls []*Call[time.Duration]) { time.Sleep(calls[0].Item) })
-		c.Overtake = time.Second
+		c.Overtake = func() time.Duration { return time.Second }
 		start := time.Now()
 		stuck := c.Start(t.Context(), "a", time.Minute)
 		synctest.Wait()

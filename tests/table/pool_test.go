@@ -178,7 +178,7 @@ func TestBlockedInsertHoldsUpNoOtherName(t *testing.T) {
 				far, network := s.Proxied(t)
 				l := far.Locker(t)
 				held := kit.Acquire(ctx, t, l, "a", sqllock.WithLease(2*kit.Short))
-				network.Latency(40 * time.Millisecond) // so that a second batch is sent before the stall is noticed
+				network.Latency(40 * time.Millisecond) // so that a stall is noticed late
 				kit.Acquire(ctx, t, l, "c")            // where the gap ends
 				network.Latency(0)
 				tx := check.Begin(t, s.DB(t), sql.LevelRepeatableRead)

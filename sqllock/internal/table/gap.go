@@ -16,11 +16,7 @@ import (
 // an enqueue stalls, the names around it take turns on one connection, and
 // leave the other to the rest.
 
-const (
-	stallAfter    = 50 * time.Millisecond
-	overtakeAfter = 2 * stallAfter
-	gapLinger     = 3 * time.Second
-)
+const gapLinger = 3 * time.Second
 
 // gap is a range of names whose inserts may block.
 type gap struct {
@@ -31,8 +27,16 @@ type gap struct {
 
 type gapWatch struct {
 	locked *gap
-	usual  time.Duration // what the last enqueue that succeeded took
+	usual  atomic.Int64 // the time.Duration of the last enqueue that succeeded
 }
+
+// stallAfter is how long an enqueue may take before its gap is looked up.
+func (w *gapWatch) stallAfter() time.Duration {
+	return 50*time.Millisecond + 2*time.Duration(w.usual.Load())
+}
+
+// overtakeAfter lets that look-up have the second connection before another batch can block it.
+func (w *gapWatch) overtakeAfter() time.Duration { return 2 * w.stallAfter() }
 
 func (w *gapWatch) around(name string) *gap {
 	if g := w.locked; g != nil && g.from <= name && name <= g.to && time.Now().Before(g.until) {
@@ -65,9 +69,6 @@ func (t *Table) leaveGap(g *gap, err error) {
 // watchForGap marks the gap around an enqueue that stalls, unless over has told
 // by then that no lock was in its way.
 func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error)) {
-	t.mu.Lock()
-	usual := t.gap.usual
-	t.mu.Unlock()
 	var (
 		start   = time.Now()
 		mine    *gap
@@ -91,8 +92,8 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		}
 		return err
 	}
-	if usual > 0 && past == nil {
-		timer = time.AfterFunc(stallAfter+2*usual, func() { _ = t.do(context.Background(), mark) }) // the next stall tries again
+	if t.gap.usual.Load() > 0 && past == nil {
+		timer = time.AfterFunc(t.gap.stallAfter(), func() { _ = t.do(context.Background(), mark) }) // the next stall tries again
 	}
 	return func(err error) {
 		if timer != nil {
@@ -100,7 +101,7 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		}
 		t.mu.Lock()
 		if ended = true; err == nil {
-			t.gap.usual = time.Since(start)
+			t.gap.usual.Store(int64(time.Since(start)))
 		}
 		cleared.Store(!metLock(err))
 		g := mine

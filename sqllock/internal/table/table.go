@@ -92,7 +92,7 @@ func (s *shared) table(schema string) *Table {
 	t.releases = batch.New(1, 4*batchSize, func(calls []*batch.Call[*release]) { t.sendReleases(items(calls)) })
 	t.edits = batch.New(1, batchSize, func(calls []*batch.Call[*edit]) { t.sendEdits(items(calls)) })
 	t.beats = batch.New(1, 4*batchSize, func(calls []*batch.Call[*beat]) { t.sendBeat(items(calls)) })
-	t.quiet.Overtake, t.busy.Overtake = overtakeAfter, overtakeAfter
+	t.quiet.Overtake, t.busy.Overtake = t.gap.overtakeAfter, t.gap.overtakeAfter
 	first, _ := s.tables.LoadOrStore(schema, t)
 	return first.(*Table)
 }
