@@ -84,7 +84,11 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		g.from, g.to, err = d.Neighbours(ctx, conn, asked[0].Name, asked[len(asked)-1].Name)
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if err == nil && !cleared.Load() {
+		switch {
+		case err != nil || cleared.Load():
+		case past != nil: // a batch may have marked far more than is locked
+			past.from, past.to = g.from, g.to
+		default:
 			if t.gap.locked = g; !ended {
 				mine = g
 				g.turn <- struct{}{}
@@ -92,7 +96,7 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		}
 		return err
 	}
-	if t.gap.usual.Load() > 0 && past == nil {
+	if t.gap.usual.Load() > 0 {
 		timer = time.AfterFunc(t.gap.stallAfter(), func() { _ = t.do(context.Background(), mark) }) // the next stall tries again
 	}
 	return func(err error) {
