@@ -68,7 +68,7 @@ func (p *Pool) keep(c *Conn) *Conn {
 // release gets through when db has none to give. The caller has p.mu.
 func (p *Pool) takeKept(why purpose) *Conn {
 	c := p.kept
-	if c == nil || why == spare || why == ordinary && p.lent[ordinary] > 0 {
+	if c == nil || why == spare || why == ordinary && (p.lent[ordinary] > 0 || p.room() == 0) {
 		return nil
 	}
 	p.kept, c.purpose = nil, why

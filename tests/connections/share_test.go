@@ -88,6 +88,17 @@ func TestThirdConnectionIsForHeartbeats(t *testing.T) {
 	check.Eventually(t, "one connection to be kept", func() bool { return db.Stats().InUse == 1 })
 }
 
+func TestBellAndChoreLeaveTheHeartbeatItsConnection(t *testing.T) {
+	t.Parallel()
+	s := retained(t, targets.Postgres.Empty(t).DB(t))
+	bell, chore := s.take(s.Spare), s.take(s.Spare)
+	defer bell.Put()
+	defer chore.Put()
+	_, err := s.session(s.Do, 50*time.Millisecond)
+	check.Is(t, err, sqlconn.ErrNoConnection)
+	s.served(s.Urgent)
+}
+
 func TestHeartbeatGoesFirstInASmallPool(t *testing.T) {
 	t.Parallel()
 	db := targets.Postgres.Empty(t).DB(t)

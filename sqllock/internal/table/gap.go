@@ -56,12 +56,12 @@ func (g *gap) enter(ctx context.Context) error {
 	}
 }
 
-// leaveGap ends a turn, and the gap too unless that met a lock.
+// leaveGap ends a turn. The gap lasts for as long as its names go on meeting a lock.
 func (t *Table) leaveGap(g *gap, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if g.until = time.Now(); metLock(err) {
-		g.until = g.until.Add(gapLinger)
+	if metLock(err) {
+		g.until = time.Now().Add(gapLinger)
 	}
 	<-g.turn
 }
@@ -109,6 +109,9 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		}
 		cleared.Store(!metLock(err))
 		g := mine
+		if g != nil && cleared.Load() { // it was only slow
+			g.until = time.Now()
+		}
 		t.mu.Unlock()
 		if g != nil {
 			t.leaveGap(g, err)
