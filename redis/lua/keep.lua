@@ -10,7 +10,9 @@ return each(function(k, a)
   end
   -- In this order, since a full server refuses SETRANGE as a script's first write.
   redis.call('PEXPIRE', lock, ms)
-  redis.call('SETRANGE', lock, 0, kept(id))
+  if redis.call('EXISTS', lock) == 1 then -- a short time may be over already, and SETRANGE would make a key with no end
+    redis.call('SETRANGE', lock, 0, kept(id))
+  end
   wake(lock, v) -- they may be counting on a later end
   return 1
 end)
