@@ -26,8 +26,7 @@ type cluster struct {
 	// whole asks the leader whether the cluster could lose it now.
 	whole func(context.Context, machine) bool
 	// divert, if set, closes the clients' connections and sends them to a new
-	// leader. The storm's clients read outside their guards, and so must not stay
-	// with an old one that goes on answering reads.
+	// leader, so that none stays with an old one that goes on answering reads.
 	divert func(machine)
 	// lease is one that outlasts a failover.
 	lease time.Duration
@@ -78,6 +77,7 @@ var mishaps = []mishap{
 // asSite gives the storm a fault for each mishap. None excuses a second holder.
 func (c *cluster) asSite(t *testing.T) *site {
 	c.settle(t)
+	c.staleReads = c.divert == nil
 	for _, m := range mishaps {
 		c.faults = append(c.faults, fault{"the leader is " + m.name, everyone, always, func(r *run, _ *seat, _ *rand.Rand) {
 			old := c.settle(r.t)

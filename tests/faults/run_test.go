@@ -102,7 +102,7 @@ func (r *run) watch() {
 func (r *run) fill(s *seat) {
 	s.client = int(r.clients.Add(1))
 	o := worker.Orders{
-		Strategy: s.store.Strategy, SQLite: s.store.Target == targets.SQLite, Postgres: s.store.IsPostgres(),
+		Strategy: s.store.Strategy, SQLite: s.store.Target == targets.SQLite, Postgres: s.store.IsPostgres(), Stale: r.site.staleReads,
 		Client: s.client, Seed: r.seed, Lease: lease, Rest: *rest, Busy: *busy,
 	}
 	s.process = clientRole.Start(r.t, orders{o, s.store})
@@ -134,6 +134,15 @@ func (r *run) hear(s *seat, line string) {
 // vacate ends a seat's client. One that is asked to stop must do so cleanly.
 func (r *run) vacate(s *seat, signal syscall.Signal) {
 	s.process.Signal(signal)
+	// lib/pq keeps a transaction on a silent connection until TCP gives up.
+	if r.store.Name == targets.PostgresPQ.Name && !within(r.soon(), s.ended) {
+		from := history.Now()
+		s.proxies[0].Reset()
+		r.Add(history.Event{Kind: history.Severed, Client: s.client, From: from, At: history.Now()})
+	}
+	if !within(check.Patience, s.ended) {
+		s.process.Signal(syscall.SIGQUIT) // which shows where it hangs
+	}
 	check.Receive(r.t, "a client to end", s.ended)
 	if err := s.process.Wait(); err != nil && (signal != syscall.SIGKILL || err.Error() != "signal: killed") {
 		r.t.Errorf("client %d: %v", s.client, err)

@@ -24,6 +24,8 @@ type site struct {
 	faults []fault
 	// recovery is how long the site may take to serve again after a fault.
 	recovery time.Duration
+	// staleReads means that clients can reach a replaced primary.
+	staleReads bool
 	// rigged means a Postgres whose statements a scene may stall, and whose crash
 	// undoes all that was not durable.
 	rigged bool
@@ -57,7 +59,7 @@ var setUps = map[string]setUp{
 }
 
 var (
-	strictPostgres = single(servers.Postgres, "-c", "default_transaction_isolation=serializable")
+	strictPostgres = single(servers.Postgres, "-c", "default_transaction_isolation=serializable", "-N", "300")
 	strictMariaDB  = single(servers.MariaDB, "--transaction-isolation=SERIALIZABLE")
 )
 
@@ -73,7 +75,7 @@ func single(kind servers.Kind, flags ...string) func(*testing.T) *site {
 }
 
 func riggedPostgres(t *testing.T) *site {
-	s := single(servers.Postgres, "-c", "wal_writer_delay=10s")(t)
+	s := single(servers.Postgres, "-c", "wal_writer_delay=10s", "-N", "300")(t)
 	s.rigged = true
 	return s
 }

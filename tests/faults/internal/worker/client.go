@@ -19,7 +19,10 @@ type Client struct {
 	Locker   *sqllock.Locker
 	DB       *sql.DB // nil on Redis and ZooKeeper
 	Postgres bool
-	Record   func(history.Event)
+	// StaleReads says that a replaced primary may answer. Then only what a guarded
+	// transaction has read and written back counts.
+	StaleReads bool
+	Record     func(history.Event)
 
 	grants atomic.Int64
 }

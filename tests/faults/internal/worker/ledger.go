@@ -54,7 +54,7 @@ func (h *Hold) Read(ctx context.Context) error { return h.ReadIn(ctx, h.call.cli
 func (h *Hold) ReadIn(ctx context.Context, q querier) error {
 	query, values := h.call.client.bind("SELECT entries, balance FROM accounts WHERE name = ?", h.name)
 	err := q.QueryRowContext(ctx, query, values...).Scan(&h.entries, &h.balance)
-	if err == nil {
+	if err == nil && !h.call.client.StaleReads {
 		h.say(history.Event{Kind: history.Saw, Entry: h.entries})
 	}
 	return err
@@ -62,7 +62,12 @@ func (h *Hold) ReadIn(ctx context.Context, q querier) error {
 
 // Pay adds 1 to the balance that was read. The ledger says afterwards whether
 // that was committed.
-func (h *Hold) Pay(ctx context.Context, tx *sql.Tx) error { return h.book(ctx, tx, 1, 0) }
+func (h *Hold) Pay(ctx context.Context, tx *sql.Tx) error {
+	if h.call.client.StaleReads {
+		return transferOne(ctx, tx, 1, h)
+	}
+	return h.book(ctx, tx, 1, 0)
+}
 
 func (h *Hold) book(ctx context.Context, tx *sql.Tx, amount, tick int64) error {
 	c := h.call.client
@@ -79,14 +84,18 @@ func transfer(ctx context.Context, tx *sql.Tx, amount int64, holds ...*Hold) err
 		if i == 0 {
 			share *= -int64(len(holds) - 1)
 		}
-		if err := h.ReadIn(ctx, tx); err != nil {
-			return err
-		}
-		if err := h.book(ctx, tx, share, 0); err != nil {
+		if err := transferOne(ctx, tx, share, h); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func transferOne(ctx context.Context, tx *sql.Tx, amount int64, h *Hold) error {
+	if err := h.ReadIn(ctx, tx); err != nil {
+		return err
+	}
+	return h.book(ctx, tx, amount, 0)
 }
 
 // committed records that the holders' writes are committed, if err is nil.

@@ -26,6 +26,7 @@ type Orders struct {
 	Strategy string
 	SQLite   bool
 	Postgres bool
+	Stale    bool // see Client.StaleReads
 	Client   int
 	Seed     uint64
 	Lease    time.Duration
@@ -62,7 +63,7 @@ func Run(o Orders, d driver.Driver, db *sql.DB) {
 	var output sync.Mutex
 	encoder := json.NewEncoder(os.Stdout)
 	p := &process{Orders: o, born: history.Now(), table: db != nil && o.Strategy == "", input: make(chan struct{}), Client: &Client{
-		ID: o.Client, DB: db, Postgres: o.Postgres, Locker: sqllock.New(d, sqllock.WithLease(o.Lease), sqllock.WithLogger(Quiet)),
+		ID: o.Client, DB: db, Postgres: o.Postgres, StaleReads: o.Stale, Locker: sqllock.New(d, sqllock.WithLease(o.Lease), sqllock.WithLogger(Quiet)),
 		Record: func(e history.Event) {
 			output.Lock()
 			defer output.Unlock()
