@@ -55,15 +55,19 @@ func (p *Pool) shortestLease(ctx context.Context, timeout time.Duration) (time.D
 		return 0, cmp.Or(err, ctx.Err())
 	}
 	if err != nil || voters > 1 { // one that hides its members is taken for an ensemble
-		probe, err := p.Borrow(ctx, MinLease, 0)
+		probe, err := p.join(MinLease, 0)
 		if err != nil {
 			return 0, err
 		}
-		shortest = probe.Lease() * minTicks / 2
+		err = probe.Await(ctx, probe.opened)
 		probe.GiveBack()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.retire(probe, 0)
+		// So short a session may expire before its first request, but the handshake has told its length.
+		if shortest = probe.Lease() * minTicks / 2; shortest == 0 {
+			return 0, err
+		}
 	}
 	p.shortest.Store(int64(shortest))
 	return shortest, nil
