@@ -78,7 +78,7 @@ var lockerBugs = []bug{
 		harness(redis, "minimum hold", history.OneHolder)},
 	{"extension-not-sent", locker,
 		swap("extender.Extend(attempt, h.grant, longer.length)", "extender.Extend(attempt, h.grant, time.Millisecond)"),
-		harness(redis, "extended lease", history.KeepsLock)},
+		harness(redis, "extended lease", history.KeepsLock, history.OneHolder)},
 	{"run-never-kills", in("cmd/internal/job/*.go"),
 		swap("Kill: lost + instant(margin/2),", "Kill: lost + instant(margin*50),"),
 		harness(redis, "run stopped", history.NeedsLock)},
