@@ -15,6 +15,7 @@ import (
 const (
 	sweepShare = 100
 	sweepPause = 500 * time.Millisecond
+	sweepCost  = 5 * time.Millisecond // of pause for each row listed, which keeps that to 15 KB a second
 )
 
 // beat is one caller's part of a call of that step.
@@ -193,7 +194,7 @@ func (t *Table) beatForWaiters() {
 // enqueue came late, whose release failed, or whose release a crash undid. trip is
 // what a call costs whatever the size of the table.
 func (t *Table) sweep(trip, lease time.Duration) {
-	var took time.Duration
+	var took, cost time.Duration
 	do := t.pool.Do
 	if trip > lease/8 { // the next beat could not wait for its connection
 		do = t.pool.Aside
@@ -201,7 +202,7 @@ func (t *Table) sweep(trip, lease time.Duration) {
 	_ = do(context.Background(), patience, t.detect, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error { // the next beat tries again
 		start := time.Now()
 		rows, err := d.Renewed(ctx, conn, t.heartbeat)
-		took = time.Since(start)
+		took, cost = time.Since(start), time.Duration(len(rows))*sweepCost
 		t.mu.Lock()
 		rows = slices.DeleteFunc(rows, func(row store.Ref) bool {
 			r := t.requests[keyOf(row.ID)]
@@ -218,5 +219,5 @@ func (t *Table) sweep(trip, lease time.Duration) {
 	// The pause at most doubles, so that one slow call does not pass for a large table.
 	p := &t.pulse
 	p.sweepPause = max(sweepPause, min(sweepShare*(took-trip), 2*p.sweepPause, time.Minute))
-	p.sweepAt = time.Now().Add(p.sweepPause)
+	p.sweepAt = time.Now().Add(max(p.sweepPause, min(cost, time.Minute)))
 }
