@@ -314,7 +314,8 @@ BEGIN
     END LOOP;
 
     IF p_tick <> 0 THEN
-        INSERT INTO sqllock_ticks AS t (name, tick) VALUES (p_rows -> 0 ->> 'name', timestamptz 'epoch' + (p_tick || ' microseconds')::interval)
+        INSERT INTO sqllock_ticks AS t (name, tick) VALUES (p_rows -> 0 ->> 'name',
+            timestamptz 'epoch' + p_tick / 1000000 * interval '1 second' + p_tick % 1000000 * interval '1 microsecond') -- exact in every year
         ON CONFLICT (name) DO UPDATE SET tick = greatest(t.tick, excluded.tick);
     END IF;
     IF (p_tick <> 0 OR p_release) AND current_setting('synchronous_commit') = 'off' THEN
