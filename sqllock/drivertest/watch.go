@@ -89,10 +89,16 @@ func watches(s *suite, a, b *sqllock.Locker) {
 	sees := func(name string) func(want ...string) {
 		next, stop := iter.Pull2(b.Watch(s.ctx, name))
 		s.Cleanup(stop)
+		var infos []sqllock.Info
 		return func(want ...string) {
 			s.Helper()
-			infos, err, _ := next()
-			s.must(err)
+			// The servers of a quorum can differ on a token while its grant is made or taken away.
+			for again := true; again; {
+				news, err, _ := next()
+				s.must(err)
+				again = len(infos) == 1 && len(news) == 1 && news[0].Owner == infos[0].Owner && news[0].Token != infos[0].Token
+				infos = news
+			}
 			if !slices.EqualFunc(infos, want, func(i sqllock.Info, want string) bool { return i.Owner == want }) {
 				s.Fatalf("the watch yielded %+v, want %q", infos, want)
 			}
