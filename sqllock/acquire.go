@@ -169,7 +169,7 @@ func (c *contest) grace() time.Duration {
 func (c *contest) contend(ctx context.Context, waits bool) ([]*claim, error) {
 	answered := c.start // when the store last said busy
 	for stale := 0; ; {
-		sent := time.Now()
+		sent, answers := time.Now(), c.locker.answers.Load()
 		grants, err := c.attempt(ctx, sent)
 		tooLate := tooSlow(grants, sent)
 		delay, until := jitter(min(c.cfg.lease/10, pollMax)), c.until
@@ -199,6 +199,8 @@ func (c *contest) contend(ctx context.Context, waits bool) ([]*claim, error) {
 			return nil, err
 		case c.from != nil && c.traces && time.Since(answered) < attemptLimit:
 			until = time.Time{} // the attempt may have spent the handle, so it must be repeated
+		case waits && c.from == nil && c.locker.combiner != nil && time.Since(sent) >= attemptLimit && c.locker.answers.Load() > answers:
+			// It has stood behind thousands of other calls in the driver's batches.
 		case c.from != nil || c.polls == 0 || time.Since(answered) >= max(c.cfg.lease, attemptLimit):
 			return nil, err // only a store that has answered this call is given time to come back
 		}
@@ -232,6 +234,9 @@ func (c *contest) attempt(ctx context.Context, now time.Time) ([]driver.Grant, e
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	grants, err := c.ask(limited)
+	if err == nil || errors.Is(err, ErrLocked) {
+		c.locker.answers.Add(1)
+	}
 	if err == nil {
 		c.traces = true
 		return grants, nil

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/locks/locks/sqllock/driver"
@@ -17,6 +18,8 @@ import (
 // Locker takes and keeps locks on one backend. It is safe for concurrent use,
 // and runs nothing while it has no lock, waiter or watch.
 type Locker struct {
+	answers atomic.Int64 // how many attempts the store has granted or refused
+
 	driver   driver.Driver
 	combiner driver.Combiner // the driver, if it is one
 	space    any             // equal for Lockers that are known to share their locks
