@@ -132,6 +132,10 @@ func (c *Conn) Run(ctx context.Context, d store.Dialect, fn func() error) error 
 		c.unchained = true
 	}
 	if killer != nil && c.session == nil {
+		if c.pool.killer.Load() == nil {
+			first := killer
+			c.pool.killer.Store(&first)
+		}
 		if err := c.run(ctx, interrupter, func() error { return c.identify(ctx, killer) }); c.broken {
 			return err
 		}

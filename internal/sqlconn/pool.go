@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/locks/locks/internal/store"
 	"github.com/locks/locks/sqllock/driver"
 )
 
@@ -62,6 +63,7 @@ type Pool struct {
 	limit     int // of out and requests together; the last is for Urgent alone
 	dialLimit time.Duration
 	took      atomic.Int64 // the time.Duration of the last Do that succeeded
+	killer    atomic.Pointer[store.Killer]
 
 	mu       sync.Mutex
 	out      int           // connections taken from db

@@ -2,6 +2,7 @@ package sqlconn
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"time"
@@ -13,8 +14,6 @@ const (
 	overdue = 500 * time.Millisecond
 	// maxOverdue is how many requests there may be beyond one for each waiter.
 	maxOverdue = 2
-	// reuseLimit bounds taking an idle connection, which a SQL driver may ping.
-	reuseLimit = 500 * time.Millisecond
 	maxOrphans = 64
 )
 
@@ -89,7 +88,7 @@ func (p *Pool) start(ctx context.Context) {
 	p.requests = append(p.requests, r)
 	limit, reuse := p.dialLimit, stats.Idle > 0 && !r.checks
 	if reuse {
-		limit = reuseLimit
+		limit = 2 * p.patience() // for the SQL driver's ping, or for introduce
 	}
 	go func() {
 		ctx, cancel := cancelAfter(context.WithoutCancel(ctx), limit)
@@ -121,8 +120,22 @@ func (p *Pool) fetch(ctx context.Context, r *request) (c *Conn, err error) {
 	} else if c.SQL, err = search(ctx, p.db, p.patience()); err == nil {
 		err = p.endOrphans(ctx, c)
 	}
+	if err == nil {
+		err = p.introduce(ctx, c.SQL)
+	}
 	c.borrowed = time.Now()
 	return c, err
+}
+
+// introduce asks a new connection for its session, so that no heartbeat spends
+// its time on that. It closes conn if ctx ends first. Run finds any other failure again.
+func (p *Pool) introduce(ctx context.Context, conn *sql.Conn) error {
+	killer := p.killer.Load()
+	if killer == nil || (&Conn{SQL: conn}).identify(ctx, *killer) == nil || ctx.Err() == nil {
+		return nil
+	}
+	Discard(conn)
+	return ctx.Err()
 }
 
 // endOrphans ends the abandoned statements through c, and closes c if ctx ends first.

@@ -86,6 +86,21 @@ func TestOwnTrafficCostsADistantHolderNothing(t *testing.T) {
 	})
 }
 
+// A pool that keeps nothing idle gives most renewals a new connection. At this
+// distance a renewal has time for two round trips, and none to ask for the session.
+func TestNewConnectionsCostADistantHolderNothing(t *testing.T) {
+	kit.Slow(t)
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		s, network := s.Proxied(t)
+		db := s.DB(t)
+		db.SetMaxIdleConns(0)
+		lock := kit.Acquire(ctx, t, targets.LockerOn(t, sqllock.Table(db)), "n", sqllock.WithLease(3*time.Second))
+		network.Latency(340 * time.Millisecond)
+		defer network.Latency(0)
+		outlast(t, lock, 3)
+	})
+}
+
 func TestWaitsForManyNamesCostLittleAndKeepTheirTurn(t *testing.T) {
 	inTurn(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
 		names := numbered(size(600, 10_000))
