@@ -90,15 +90,21 @@ func refused(t *testing.T, err error, texts ...string) {
 // library takes a lock with it, and returns the report for the lock table.
 func doctorAgrees(ctx context.Context, t *testing.T, s targets.Store) (forTable []doctor.Finding) {
 	t.Helper()
-	for _, strategy := range []string{"advisory", "row", "table"} {
+	return doctorAgreesOn(ctx, t, s, "advisory", "row", "table")
+}
+
+// doctorAgreesOn is doctorAgrees for some strategies. It returns the report of the last.
+func doctorAgreesOn(ctx context.Context, t *testing.T, s targets.Store, strategies ...string) (report []doctor.Finding) {
+	t.Helper()
+	for _, strategy := range strategies {
 		s.Strategy = strategy
 		err := s.Locker(t).Do(ctx, rand.Text(), nothing, sqllock.WithMaxWait(0))
-		forTable = commands.Doctor(t, s.URL, "--strategy", strategy)
-		if fails := slices.ContainsFunc(forTable, func(f doctor.Finding) bool { return f.Level == doctor.Fail }); fails != (err != nil) {
-			t.Errorf("with the strategy %s the library says %v, and the doctor %v", strategy, err, forTable)
+		report = commands.Doctor(t, s.URL, "--strategy", strategy)
+		if fails := slices.ContainsFunc(report, func(f doctor.Finding) bool { return f.Level == doctor.Fail }); fails != (err != nil) {
+			t.Errorf("with the strategy %s the library says %v, and the doctor %v", strategy, err, report)
 		}
 	}
-	return forTable
+	return report
 }
 
 // warns ends the test unless the report has a warning with the text.

@@ -100,7 +100,9 @@ func TestPgpoolWithADelayedStandby(t *testing.T) {
 			ctx, s := check.Context(t), migrated[i].Via(front.Addr)
 			check.Equal(t, "runs for 20 ticks", runTicks(ctx, t, []*sqllock.Locker{s.Locker(t), s.Locker(t), s.Locker(t)}, 20), 20)
 			check.Equal(t, "rows that a plain read sees", check.Number(t, s.DB(t), "SELECT count(*) FROM sqllock_ticks"), 0)
-			doctorAgrees(ctx, t, s)
+			// Pgpool-II announces the standby's process id on a new session, and the primary's on
+			// one that it reuses. So only some connections show a pooler to Advisory.
+			doctorAgreesOn(ctx, t, s, "row", "table")
 		})
 		t.Run(target.Name+"/sessions", func(t *testing.T) {
 			ctx, s := check.Context(t), migrated[i].Via(front.Addr)
