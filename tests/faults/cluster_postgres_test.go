@@ -80,10 +80,14 @@ func patroni(t *testing.T) *cluster {
 	c.leads = func(ctx context.Context, m machine) bool {
 		return askPostgres(ctx, m.Server, "NOT pg_is_in_recovery()") == nil
 	}
+	var seen string
+	t.Cleanup(func() { t.Logf("the leader last had %s", seen) })
 	c.whole = func(ctx context.Context, m machine) bool {
 		// Patroni promotes only a standby that etcd has as synchronous.
-		const streaming = "(SELECT count(*) = 2 AND bool_or(sync_state = 'sync') FROM pg_stat_replication WHERE state = 'streaming')"
-		return askPostgres(ctx, m.Server, streaming) == nil && namesSyncStandby(ctx, store, m)
+		states, err := standbys(ctx, m)
+		named := namesSyncStandby(ctx, store, m)
+		seen = fmt.Sprintf("the standbys %q (%v), and a synchronous one in etcd: %t", states, err, named)
+		return named && len(states) == 2 && strings.HasPrefix(states[0], "streaming ") && states[1] == "streaming sync"
 	}
 	c.entries, c.recovery = c.addrs(), 5*time.Second
 	c.url = "postgres://postgres@" + strings.Join(c.entries, ",") + "/postgres?sslmode=disable&target_session_attrs=read-write&connect_timeout=2"
@@ -104,6 +108,17 @@ func etcd(w *wiring) machine {
 	m := w.plug(s, s.Port)
 	check.OK(w.t, m.Start())
 	return m
+}
+
+// standbys returns the state of each standby of a leader, in the order of the alphabet.
+func standbys(ctx context.Context, leader machine) (states []string, err error) {
+	conn, err := pgx.Connect(ctx, leader.URL)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	err = conn.QueryRow(ctx, "SELECT ARRAY(SELECT state || ' ' || sync_state FROM pg_stat_replication ORDER BY 1)").Scan(&states)
+	return states, err
 }
 
 // namesSyncStandby reports whether etcd has a synchronous standby for a leader.
