@@ -53,6 +53,12 @@ func TestWritableReplicaIsRefusedUntilItIsPromoted(t *testing.T) {
 			}
 			early := least.DB(t)
 			early.SetMaxIdleConns(0) // as if a failover had ended its connections
+			// This works where no lock would, and must vouch for no connection.
+			inspect := func() {
+				_, _, err := migrations.InSchema("nowhere").Version(b.ctx, early)
+				b.must(err)
+			}
+			inspect()
 			judge(least, early, nil)
 
 			follow := "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'root', MASTER_PORT = "
@@ -68,6 +74,9 @@ func TestWritableReplicaIsRefusedUntilItIsPromoted(t *testing.T) {
 			late := least.DB(t)
 			judge(b.Store, admin, sqllock.ErrUnavailable)
 			judge(least, late, sqllock.ErrUnavailable)
+			judge(least, early, sqllock.ErrUnavailable)
+			early.SetMaxIdleConns(1)
+			inspect()
 			judge(least, early, sqllock.ErrUnavailable)
 			b.says(migrations.Up(b.ctx, admin), sqllock.ErrUnavailable, "replica")
 

@@ -16,14 +16,14 @@ var _ store.Killer = (*Dialect)(nil)
 const serverRun = "CRC32(CONCAT(@@hostname, @@port, UUID_SHORT() >> 24))"
 
 // Session implements store.Killer. It is asked once of each connection, so it also
-// refuses one that has reached a replica, when the pool began on the primary.
+// refuses one that has reached a replica, when the pool began on the primary. A
+// Dialect that can take no lock may read there, but gives such a connection no session.
 func (m *Dialect) Session(ctx context.Context, conn *sql.Conn) (s store.Session, err error) {
-	if m.Check(store.AdvisoryLocks) == nil {
-		if yes, err := m.replicates(ctx, stmt.Conn{Conn: conn}); err != nil {
-			return s, err
-		} else if yes {
-			return s, errReplicating
+	if yes, err := m.replicates(ctx, stmt.Conn{Conn: conn}); err != nil || yes {
+		if err == nil && m.Check(store.AdvisoryLocks) == nil {
+			err = errReplicating
 		}
+		return s, err
 	}
 	err = conn.QueryRowContext(ctx, onPrimary("SELECT CONNECTION_ID(), "+serverRun+" LIMIT 1")).Scan(&s.ID, &s.Server)
 	return s, err
