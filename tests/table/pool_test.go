@@ -213,3 +213,28 @@ func TestBlockedInsertHoldsUpNoOtherName(t *testing.T) {
 		})
 	}
 }
+
+// The names of a gap take turns for a while after its lock has gone, which must not make them look busy.
+func TestFreeNamesInAGapThatWasLockedAreNotBusy(t *testing.T) {
+	kit.Each(t, kit.InnoDB, func(t *testing.T, ctx context.Context, s targets.Store) {
+		far, network := s.Proxied(t)
+		l := far.Locker(t, kit.LongLease)
+		kit.Acquire(ctx, t, l, "a")
+		kit.Acquire(ctx, t, l, "c")
+		tx := check.Begin(t, s.DB(t), sql.LevelRepeatableRead)
+		check.Is(t, tx.QueryRow("SELECT 1 FROM sqllock_locks WHERE name = 'b' FOR UPDATE").Scan(new(int)), sql.ErrNoRows)
+		kit.Busy(ctx, t, l, "b")
+		check.OK(t, tx.Rollback())
+
+		network.Latency(20 * time.Millisecond)
+		defer network.Latency(0)
+		var group errgroup.Group
+		for i := range 200 {
+			group.Go(func() error {
+				_, err := l.TryAcquire(ctx, fmt.Sprint("b", i))
+				return err
+			})
+		}
+		check.OK(t, group.Wait())
+	})
+}

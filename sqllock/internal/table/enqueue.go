@@ -122,8 +122,10 @@ func (t *Table) submit(ctx context.Context, all []*request, how store.How, insis
 	t.mu.Unlock()
 	switch {
 	case past != nil:
-		if err := past.enter(ctx); err != nil {
+		if entered, err := past.enter(ctx); err != nil {
 			return err
+		} else if !entered {
+			return t.submit(ctx, all, how, insist)
 		}
 	case how != store.Each:
 	case busy || insist:

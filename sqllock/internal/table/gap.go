@@ -23,6 +23,7 @@ type gap struct {
 	from, to string
 	turn     chan struct{} // has a value while an enqueue is in the gap
 	until    time.Time
+	passed   atomic.Int64 // turns that met no lock
 }
 
 type gapWatch struct {
@@ -45,15 +46,20 @@ func (w *gapWatch) around(name string) *gap {
 	return nil
 }
 
-func (g *gap) enter(ctx context.Context) error {
+// enter waits for a turn. It gives up after conflictLimit, which is an error only
+// if no other turn has got through meanwhile.
+func (g *gap) enter(ctx context.Context) (entered bool, err error) {
+	passed := g.passed.Load()
 	select {
 	case g.turn <- struct{}{}:
-		return nil
+		return true, nil
 	case <-time.After(conflictLimit):
-		return errLocked
+		if g.passed.Load() == passed {
+			return false, errLocked
+		}
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return false, ctx.Err()
 }
 
 // leaveGap ends a turn. The gap lasts for as long as its names go on meeting a lock.
@@ -62,6 +68,8 @@ func (t *Table) leaveGap(g *gap, err error) {
 	defer t.mu.Unlock()
 	if metLock(err) {
 		g.until = time.Now().Add(gapLinger)
+	} else if err == nil {
+		g.passed.Add(1)
 	}
 	<-g.turn
 }
