@@ -79,6 +79,21 @@ func (e *ensemble) cutOff(on bool) {
 	}
 }
 
+// expireProbe ends the short session by which the driver learns the tick, at its
+// first request: it closes the connection, and spoils the password for the next.
+func expireProbe(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	greeted, probe := false, false
+	return tripwire{conn, func(request []byte) {
+		if probe {
+			_ = conn.Close()
+		} else if !greeted && binary.BigEndian.Uint32(request[16:]) < 1000 {
+			probe, request[32] = true, ^request[32]
+		}
+		greeted = true
+	}}, err
+}
+
 // The parts share the servers, and so run in turn.
 func TestEnsemble(t *testing.T) {
 	t.Parallel()
@@ -91,6 +106,13 @@ func TestEnsemble(t *testing.T) {
 	t.Run("ShortLeaseIsRaised", func(t *testing.T) {
 		s := siteAt(t, all)
 		if got, want := s.take(s.locker(), "job", sqllock.WithLease(time.Second)).Lease(), 15*250*time.Millisecond; got != want {
+			t.Errorf("the lease is %v, want %v", got, want)
+		}
+	})
+	t.Run("ProbeMayExpire", func(t *testing.T) {
+		s := siteAt(t, all)
+		l := s.locker(zk.WithDialer(expireProbe))
+		if got, want := s.take(l, "job", sqllock.WithLease(time.Second)).Lease(), 15*250*time.Millisecond; got != want {
 			t.Errorf("the lease is %v, want %v", got, want)
 		}
 	})
