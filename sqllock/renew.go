@@ -152,9 +152,8 @@ func (c *renewalGroup) renew(holds []*hold) {
 	}
 	// An attempt gets half of the time that is left, so that a connection that
 	// has gone silent is given up while another can still be tried. But it is
-	// never given up before a distant server could have answered twice, since a
-	// new connection may have to prepare the statement.
-	limit := min(max(min(left/2, c.term/3), c.term/40, c.took*5/2), attemptLimit)
+	// never given up before a distant server could have answered.
+	limit := min(max(min(left/2, c.term/3), c.term/40, c.took*3/2), attemptLimit)
 
 	l.mu.Unlock()
 	sent := time.Now()

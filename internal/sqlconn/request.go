@@ -2,7 +2,6 @@ package sqlconn
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"time"
@@ -17,8 +16,8 @@ const (
 	maxOrphans = 64
 )
 
-// request is a goroutine that asks db for one connection. It ends within the
-// Pool's dialLimit.
+// request is a goroutine that asks db for one connection. Each of its two
+// steps ends within the Pool's dialLimit.
 type request struct {
 	start  time.Time
 	checks bool // it delivers only a connection that answers
@@ -91,14 +90,18 @@ func (p *Pool) start(ctx context.Context) {
 		limit = 2 * p.patience() // for the SQL driver's ping, or for introduce
 	}
 	go func() {
-		ctx, cancel := cancelAfter(context.WithoutCancel(ctx), limit)
-		defer cancel()
-		if c, err := p.fetch(ctx, r); err != nil {
+		c := &Conn{pool: p}
+		for _, step := range []func(context.Context, *request, *Conn) error{p.fetch, p.introduce} {
+			ctx, cancel := cancelAfter(context.WithoutCancel(ctx), limit)
+			err := step(ctx, r, c)
 			late := ctx.Err() != nil
-			p.fail(r, err, late, late && reuse)
-		} else {
-			p.deliver(r, c)
+			if cancel(); err != nil {
+				p.fail(r, err, late, late && reuse)
+				return
+			}
 		}
+		c.borrowed = time.Now()
+		p.deliver(r, c)
 	}()
 }
 
@@ -113,28 +116,23 @@ func cancelAfter(ctx context.Context, d time.Duration) (context.Context, context
 	}
 }
 
-func (p *Pool) fetch(ctx context.Context, r *request) (c *Conn, err error) {
-	c = &Conn{pool: p}
+func (p *Pool) fetch(ctx context.Context, r *request, c *Conn) (err error) {
 	if !r.checks {
 		c.SQL, err = p.db.Conn(ctx)
 	} else if c.SQL, err = search(ctx, p.db, p.patience()); err == nil {
 		err = p.endOrphans(ctx, c)
 	}
-	if err == nil {
-		err = p.introduce(ctx, c.SQL)
-	}
-	c.borrowed = time.Now()
-	return c, err
+	return err
 }
 
 // introduce asks a new connection for its session, so that no heartbeat spends
-// its time on that. It closes conn if ctx ends first. Run finds any other failure again.
-func (p *Pool) introduce(ctx context.Context, conn *sql.Conn) error {
+// its time on that. It closes c if ctx ends first. Run finds any other failure again.
+func (p *Pool) introduce(ctx context.Context, _ *request, c *Conn) error {
 	killer := p.killer.Load()
-	if killer == nil || (&Conn{SQL: conn}).identify(ctx, *killer) == nil || ctx.Err() == nil {
+	if killer == nil || (&Conn{SQL: c.SQL}).identify(ctx, *killer) == nil || ctx.Err() == nil {
 		return nil
 	}
-	Discard(conn)
+	Discard(c.SQL)
 	return ctx.Err()
 }
 

@@ -87,7 +87,7 @@ func TestOwnTrafficCostsADistantHolderNothing(t *testing.T) {
 }
 
 // A pool that keeps nothing idle gives most renewals a new connection. At this
-// distance a renewal has time for two round trips, and none to ask for the session.
+// distance a renewal has no time to ask for the session first.
 func TestNewConnectionsCostADistantHolderNothing(t *testing.T) {
 	kit.Slow(t)
 	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
@@ -234,5 +234,20 @@ func TestCrowdThatTakesAnyNameNeedsAFewRoundTripsEach(t *testing.T) {
 			t.Errorf("a grant took %.1f round trips", each)
 		}
 		noDeadlock(t, s)
+	})
+}
+
+// The copies are what a crash leaves that undoes their releases.
+func TestThousandsOfOrphansGoSoon(t *testing.T) {
+	kit.Slow(t)
+	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		lock, db := kit.Acquire(ctx, t, s.Locker(t), "n", sqllock.WithLease(3*time.Second)), s.DB(t)
+		check.Exec(t, db, `INSERT INTO sqllock_locks SELECT (jsonb_populate_record(l, jsonb_build_object('name', 'n' || i, 'id', md5(i::text)))).*
+			FROM sqllock_locks l, generate_series(1, 10000) i`)
+		check.Eventually(t, "the orphans to go", func() bool {
+			time.Sleep(200 * time.Millisecond)
+			return check.Number(t, db, "SELECT count(*) FROM sqllock_locks") == 1
+		})
+		check.OK(t, lock.Err())
 	})
 }

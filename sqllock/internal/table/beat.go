@@ -89,6 +89,9 @@ func (t *Table) sendBeat(ops []*beat) {
 
 	var answers, confirmed []store.Answer
 	err := t.pool.Urgent(ctx, 3*patience, t.detect, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+		t.mu.Lock()
+		t.pulse.started = time.Now() // the wait for this connection says nothing against it
+		t.mu.Unlock()
 		if answers, err = d.Beat(ctx, conn, t.heartbeat, life.Microseconds(), rows); err == nil && len(edits) > 0 {
 			if confirmed, err = d.Edit(ctx, conn, edits); err != nil && !inDoubt(err) {
 				confirmed, err = slices.Repeat([]store.Answer{{Outcome: store.Locked}}, len(edits)), nil
@@ -209,6 +212,9 @@ func (t *Table) sweep(trip, lease time.Duration) {
 			return r != nil && r.row.ID == row.ID
 		})
 		t.mu.Unlock()
+		if err == nil && len(rows) > 4*batchSize { // the rest must not wait
+			took, cost = 0, 0
+		}
 		if err == nil && len(rows) > 0 {
 			_, _, err = d.Release(ctx, conn, t.heartbeat, store.Release{Rows: rows[:min(len(rows), 4*batchSize)], Orphans: true})
 		}
