@@ -238,3 +238,20 @@ func TestFreeNamesInAGapThatWasLockedAreNotBusy(t *testing.T) {
 		check.OK(t, group.Wait())
 	})
 }
+
+// An enqueue that is only slow looks like one in a locked gap.
+func TestFreeNamesBesideASlowEnqueueAreNotBusy(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		far, network := s.Proxied(t)
+		l := far.Locker(t, kit.LongLease)
+		kit.Acquire(ctx, t, l, "a")
+		slow := network.HoldReply(proxy.Containing("sqllock_enqueue"))
+		first := kit.Pending(ctx, t, l, "b")
+		check.Receive(t, "the enqueue", slow.Caught)
+		defer time.AfterFunc(2800*time.Millisecond, slow.Deliver).Stop()
+		for i, start := 0, time.Now(); time.Since(start) < time.Second; i++ {
+			check.OK(t, kit.Free(ctx, t, l, fmt.Sprint("b", i)).Release(ctx))
+		}
+		kit.Granted(t, first)
+	})
+}

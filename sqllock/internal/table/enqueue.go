@@ -122,7 +122,7 @@ func (t *Table) submit(ctx context.Context, all []*request, how store.How, insis
 	t.mu.Unlock()
 	switch {
 	case past != nil:
-		if entered, err := past.enter(ctx); err != nil {
+		if entered, err := t.enterGap(ctx, past, name); err != nil {
 			return err
 		} else if !entered {
 			return t.submit(ctx, all, how, insist)

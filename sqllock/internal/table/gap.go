@@ -23,7 +23,7 @@ type gap struct {
 	from, to string
 	turn     chan struct{} // has a value while an enqueue is in the gap
 	until    time.Time
-	passed   atomic.Int64 // turns that met no lock
+	met      bool // the latest turn met a lock
 }
 
 type gapWatch struct {
@@ -46,30 +46,30 @@ func (w *gapWatch) around(name string) *gap {
 	return nil
 }
 
-// enter waits for a turn. It gives up after conflictLimit, which is an error only
-// if no other turn has got through meanwhile.
-func (g *gap) enter(ctx context.Context) (entered bool, err error) {
-	passed := g.passed.Load()
+// enterGap waits for a turn, for conflictLimit at most. That is an error only if
+// a lock is known to be in the name's way: the server may just be slow.
+func (t *Table) enterGap(ctx context.Context, g *gap, name string) (entered bool, err error) {
 	select {
 	case g.turn <- struct{}{}:
 		return true, nil
-	case <-time.After(conflictLimit):
-		if g.passed.Load() == passed {
-			return false, errLocked
-		}
 	case <-ctx.Done():
+		return false, ctx.Err()
+	case <-time.After(conflictLimit):
 	}
-	return false, ctx.Err()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if g.met && t.gap.around(name) == g {
+		return false, errLocked
+	}
+	return false, nil
 }
 
 // leaveGap ends a turn. The gap lasts for as long as its names go on meeting a lock.
 func (t *Table) leaveGap(g *gap, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if metLock(err) {
+	if g.met = metLock(err); g.met {
 		g.until = time.Now().Add(gapLinger)
-	} else if err == nil {
-		g.passed.Add(1)
 	}
 	<-g.turn
 }
@@ -97,7 +97,7 @@ func (t *Table) watchForGap(asked []store.Request, past *gap) (over func(error))
 		case past != nil: // a batch may have marked far more than is locked
 			past.from, past.to = g.from, g.to
 		default:
-			if t.gap.locked = g; !ended {
+			if t.gap.locked, g.met = g, ended; !ended {
 				mine = g
 				g.turn <- struct{}{}
 			}
