@@ -241,9 +241,9 @@ func TestCrowdThatTakesAnyNameNeedsAFewRoundTripsEach(t *testing.T) {
 func TestThousandsOfOrphansGoSoon(t *testing.T) {
 	kit.Slow(t)
 	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
-		lock, db := kit.Acquire(ctx, t, s.Locker(t), "n", sqllock.WithLease(3*time.Second)), s.DB(t)
+		lock, db := kit.Acquire(ctx, t, s.Locker(t), "n"), s.DB(t)
 		check.Exec(t, db, `INSERT INTO sqllock_locks SELECT (jsonb_populate_record(l, jsonb_build_object('name', 'n' || i, 'id', md5(i::text)))).*
-			FROM sqllock_locks l, generate_series(1, 10000) i`)
+			FROM sqllock_locks l, generate_series(1, 12000) i`)
 		check.Eventually(t, "the orphans to go", func() bool {
 			time.Sleep(200 * time.Millisecond)
 			return check.Number(t, db, "SELECT count(*) FROM sqllock_locks") == 1

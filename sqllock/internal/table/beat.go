@@ -197,29 +197,36 @@ func (t *Table) beatForWaiters() {
 // enqueue came late, whose release failed, or whose release a crash undid. trip is
 // what a call costs whatever the size of the table.
 func (t *Table) sweep(trip, lease time.Duration) {
-	var took, cost time.Duration
+	var (
+		took time.Duration
+		rows []store.Ref
+	)
 	do := t.pool.Do
 	if trip > lease/8 { // the next beat could not wait for its connection
 		do = t.pool.Aside
 	}
-	_ = do(context.Background(), patience, t.detect, func(ctx context.Context, conn *sql.Conn, d store.Dialect) error { // the next beat tries again
+	err := do(context.Background(), patience, t.detect, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
 		start := time.Now()
-		rows, err := d.Renewed(ctx, conn, t.heartbeat)
-		took, cost = time.Since(start), time.Duration(len(rows))*sweepCost
-		t.mu.Lock()
-		rows = slices.DeleteFunc(rows, func(row store.Ref) bool {
-			r := t.requests[keyOf(row.ID)]
-			return r != nil && r.row.ID == row.ID
-		})
-		t.mu.Unlock()
-		if err == nil && len(rows) > 4*batchSize { // the rest must not wait
-			took, cost = 0, 0
-		}
-		if err == nil && len(rows) > 0 {
-			_, _, err = d.Release(ctx, conn, t.heartbeat, store.Release{Rows: rows[:min(len(rows), 4*batchSize)], Orphans: true})
-		}
+		rows, err = d.Renewed(ctx, conn, t.heartbeat)
+		took = time.Since(start)
 		return err
 	})
+	cost := time.Duration(len(rows)) * sweepCost
+	t.mu.Lock()
+	rows = slices.DeleteFunc(rows, func(row store.Ref) bool {
+		r := t.requests[keyOf(row.ID)]
+		return r != nil && r.row.ID == row.ID
+	})
+	t.mu.Unlock()
+	for orphans := range slices.Chunk(rows, 4*batchSize) {
+		if err != nil {
+			break // a later beat tries again
+		}
+		err = do(context.Background(), patience, t.detect, func(ctx context.Context, conn *sql.Conn, d store.Dialect) (err error) {
+			_, _, err = d.Release(ctx, conn, t.heartbeat, store.Release{Rows: orphans, Orphans: true})
+			return err
+		})
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// The pause at most doubles, so that one slow call does not pass for a large table.
