@@ -26,7 +26,8 @@ BEGIN
         reason   VARCHAR(8) CHARACTER SET utf8mb4 NOT NULL, -- expired, revoked or forced
         report   BIGINT NOT NULL,                         -- 0 until a reaper has reported it
         PRIMARY KEY (name, token),
-        KEY report (report)
+        KEY report (report),
+        KEY ended_at (ended_at)
     ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
     -- Always empty. A guard inserts a row and deletes it, and the lock on that

@@ -69,6 +69,7 @@ BEGIN
         PRIMARY KEY (name, token)
     );
     CREATE INDEX IF NOT EXISTS sqllock_endings_report ON sqllock_endings (report);
+    CREATE INDEX IF NOT EXISTS sqllock_endings_ended_at ON sqllock_endings (ended_at);
 
     IF v_carries THEN
         INSERT INTO sqllock_ticks AS t (name, tick) SELECT name, last_tick FROM sqllock_locks_old WHERE last_tick IS NOT NULL

@@ -309,8 +309,10 @@ BEGIN
         IF v_outcome IS NOT NULL THEN
             RETURN json_build_array(json_build_object('i', r.i, 'outcome', v_outcome));
         END IF;
-        -- By this, sqllock_expire_v1 finds the session of a guard that sticks.
-        PERFORM pg_advisory_xact_lock_shared(hashtextextended('sqllock_locks'::regclass::oid::text, own.position));
+        -- By this, sqllock_expire_v1 finds the session of a guard that sticks. The rows
+        -- of a set have one position, so a guard of all of them takes one key.
+        PERFORM pg_advisory_xact_lock_shared(hashtextextended(
+            concat('sqllock_locks'::regclass::oid, CASE WHEN jsonb_array_length(p_rows) = 1 THEN ' ' || own.name END), own.position));
     END LOOP;
 
     IF p_tick <> 0 THEN
@@ -472,7 +474,7 @@ BEGIN
     SELECT ARRAY[json_build_object('outcome', 'done', 'deleted', count(*), 'waiters', count(*) FILTER (WHERE NOT held))] INTO v_answers FROM deleted;
 
     FOR r IN
-        SELECT q.i, own.* FROM jsonb_array_elements_text(p_names) WITH ORDINALITY AS q (name, i), LATERAL (
+        SELECT q.i, q.name, own.* FROM jsonb_array_elements_text(p_names) WITH ORDINALITY AS q (name, i), LATERAL (
             SELECT l.position, greatest(l.expires_at, h.beat_at + l.lease) + l.lease < statement_timestamp() AS overdue
             FROM sqllock_locks l LEFT JOIN sqllock_heartbeats h ON h.id = l.heartbeat
             WHERE l.name = q.name AND greatest(l.expires_at, h.beat_at + l.lease) < statement_timestamp() AND l.state <> 'waiting' OFFSET 0) own
@@ -483,7 +485,8 @@ BEGIN
                 SELECT CASE WHEN bool_and(pid IS NOT NULL AND pg_terminate_backend(pid) IS NOT NULL) THEN 'ended' WHEN count(*) > 0 THEN 'denied' ELSE 'locked' END
                 INTO v_outcome FROM pg_catalog.pg_locks
                 WHERE locktype = 'advisory' AND objsubid = 1 AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())
-                    AND (classid::bigint << 32 | objid::bigint) = hashtextextended('sqllock_locks'::regclass::oid::text, r.position);
+                    AND (classid::bigint << 32 | objid::bigint) IN (hashtextextended('sqllock_locks'::regclass::oid::text, r.position),
+                        hashtextextended(concat('sqllock_locks'::regclass::oid, ' ', r.name), r.position));
             EXCEPTION WHEN insufficient_privilege THEN
                 v_outcome := 'denied';
             END;

@@ -48,6 +48,7 @@ CREATE TABLE IF NOT EXISTS sqllock_endings (
     PRIMARY KEY (name, token)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS sqllock_endings_report ON sqllock_endings (report);
+CREATE INDEX IF NOT EXISTS sqllock_endings_ended_at ON sqllock_endings (ended_at);
 
 -- The old table is that of migration 1 or, if this file runs twice, the one above.
 -- The join with no rows gives it the columns of both, with NULL in those that it lacks.

@@ -142,6 +142,15 @@ func TestPagesOfALargeTableAreReadOnce(t *testing.T) {
 				check.OK(t, err)
 				check.Equal(t, "crashed holders", swept.Crashed, rows)
 			}},
+			{"Report", 14, func(t *testing.T, db *sql.DB) {
+				check.Exec(t, db, "UPDATE sqllock_endings SET report = 0") // as if waiters had found them
+				if s.IsPostgres() {
+					check.Exec(t, db, "ANALYZE sqllock_endings")
+				}
+				swept, err := reaper.New(db, reaper.WithLogger(slog.New(slog.DiscardHandler))).Sweep(ctx)
+				check.OK(t, err)
+				check.Equal(t, "crashed holders", swept.Crashed, rows)
+			}},
 		} {
 			each := rowsReadBy(t, s, c.name, c.work) / rows
 			t.Logf("%s read each row %d times", c.name, each)

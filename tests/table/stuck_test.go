@@ -116,6 +116,19 @@ func TestIdleGuardOfALiveHolderIsNeverEnded(t *testing.T) {
 	})
 }
 
+func TestStuckGuardOfOneNameOfASetSparesTheOthers(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		set, err := s.Locker(t).AcquireAll(ctx, []string{"live", "stuck"}, kit.ShortLease)
+		check.OK(t, err)
+		live, stuck := set.Locks()[0], set.Locks()[1]
+		tx := guard(ctx, t, s, live)
+		guard(ctx, t, s, stuck)
+		check.OK(t, stuck.Release(ctx))
+		kit.Acquire(ctx, t, s.Locker(t), "stuck")
+		check.OK(t, tx.Commit())
+	})
+}
+
 // ordinaryUser returns the store for a new user, who has every right in its database and none beyond.
 func ordinaryUser(t *testing.T, s targets.Store) targets.Store {
 	name, password := "user_"+strings.ToLower(rand.Text()[:12]), rand.Text()
