@@ -19,13 +19,17 @@ import (
 // nil means that the work is committed. [ErrCommitUnknown] means that the reply to
 // the commit was lost, and the store could not be asked. After any other error,
 // and after a panic, nothing is committed.
+//
+// On MySQL and MariaDB a statement such as TRUNCATE or ALTER commits by itself, and
+// so does each after it. The guard then fails with both ErrCommitUnknown and
+// [errors.ErrUnsupported], and a repeat would do the work again.
 func (l *Locker) DoTx(ctx context.Context, db *sql.DB, name string, fn func(context.Context, *sql.Tx) error, opts ...Option) error {
 	return l.DoTxWith(ctx, name, sqlWork(db, nil, fn), opts...)
 }
 
 // OnceTx is [Locker.Once] in the transaction of [Locker.DoTx], which also records
 // the tick. So the work of a tick commits exactly once, and the call is safe to
-// repeat after any error. ran says whether fn was called here.
+// repeat after any error but ErrUnsupported. ran says whether fn was called here.
 func (l *Locker) OnceTx(ctx context.Context, db *sql.DB, name string, tick time.Time, fn func(context.Context, *sql.Tx) error, opts ...Option) (ran bool, err error) {
 	return l.OnceTxWith(ctx, name, tick, sqlWork(db, nil, fn), opts...)
 }

@@ -34,7 +34,7 @@ var (
 	ErrAlreadyHeld = errors.New("lock is already held by this context")
 	// ErrCommitUnknown means that a transaction of [Locker.DoTx] may or may not have
 	// been committed. Look at the data before doing its work again.
-	ErrCommitUnknown = errors.New("the outcome of the commit is unknown")
+	ErrCommitUnknown = driver.ErrCommitUnknown
 	// ErrClosed means that the Locker has been closed.
 	ErrClosed = errors.New("locker is closed")
 	// ErrInvalidName means that a name is not 1 to 512 bytes of UTF-8 without NUL.

@@ -54,21 +54,23 @@ func Add(c *cron.Cron, spec string, l *sqllock.Locker, name string, job Job, opt
 }
 
 // AddTx is [Add] under [sqllock.Locker.OnceTx] on db, so that the work of a tick
-// commits exactly once. It also tries again if the store fails after job has
-// returned nil, unless an operator took the lock away.
+// commits exactly once. If job returns nil and its work is not committed, job is
+// called again, up to five times in all, unless an operator took the lock away.
+// As with Add, an error of job itself ends the run, even one that an outage caused.
 func AddTx(c *cron.Cron, spec string, l *sqllock.Locker, db *sql.DB, name string, job TxJob, opts ...sqllock.Option) (cron.EntryID, error) {
 	if l == nil || db == nil || job == nil {
 		return 0, fmt.Errorf("sqllock: cron %q: %w: the Locker, the *sql.DB or the job is nil", name, sqllock.ErrInvalidArgument)
 	}
 	return add(c, spec, name, func(ctx context.Context, tick time.Time, start func() error) (bool, error) {
 		var failed error
-		_, err := l.OnceTx(ctx, db, name, tick, func(ctx context.Context, tx *sql.Tx) error {
+		ran, err := l.OnceTx(ctx, db, name, tick, func(ctx context.Context, tx *sql.Tx) error {
 			if failed = start(); failed == nil {
 				failed = job(ctx, tick, tx)
 			}
 			return failed
 		}, opts...)
-		return failed != nil || errors.Is(err, sqllock.ErrRevoked) || errors.Is(err, sqllock.ErrForcedOut), err
+		escaped := ran && errors.Is(err, errors.ErrUnsupported) // its statements may have committed by themselves
+		return failed != nil || escaped || errors.Is(err, sqllock.ErrRevoked) || errors.Is(err, sqllock.ErrForcedOut), err
 	})
 }
 

@@ -15,8 +15,12 @@ import (
 	"github.com/locks/locks/sqllock"
 )
 
-// maxRetryPause is how late a job may start once its store is back.
-const maxRetryPause = time.Second
+const (
+	// maxRetryPause is how late a job may start once its store is back.
+	maxRetryPause = time.Second
+	// maxStarts bounds the calls of a job in one run, since its commit may be refused each time.
+	maxStarts = 5
+)
 
 // attempt runs a tick once. It calls start before the job, and not the job if that
 // fails. final says that its error is no reason to try again.
@@ -45,7 +49,9 @@ func (e *entry) Run() {
 	defer cancel()
 	r := &run{schedule.Latest(e.schedule, time.Now().In(e.zone)), cancel}
 	defer e.endWait(r)
+	starts := 0
 	start := func() error {
+		starts++
 		e.answered.Store(true)
 		if !e.endWait(r) {
 			return context.Canceled
@@ -60,7 +66,7 @@ func (e *entry) Run() {
 		if replaced := ctx.Err() != nil && errors.Is(err, context.Canceled); err == nil || replaced {
 			return
 		}
-		if final || !e.worthRetrying(err) || !time.Now().Add(pause).Before(e.schedule.Next(r.tick)) {
+		if final || starts == maxStarts || !e.worthRetrying(err) || !time.Now().Add(pause).Before(e.schedule.Next(r.tick)) {
 			slog.Error("sqllock: cron job failed", "name", e.name, "tick", r.tick, "error", err)
 			return
 		}

@@ -15,6 +15,8 @@ var (
 	ErrLost = errors.New("lock was lost")
 	// ErrDeadlock means that a wait was ended because it is part of a cycle.
 	ErrDeadlock = errors.New("deadlock")
+	// ErrCommitUnknown means that a guarded transaction may or may not have been committed.
+	ErrCommitUnknown = errors.New("the outcome of the commit is unknown")
 	// ErrNotMigrated means that the store lacks the schema.
 	ErrNotMigrated = errors.New(`run migrations.Up or "sqllock migrate up"`)
 	// ErrInvalidArgument means that an option or argument is out of range, or

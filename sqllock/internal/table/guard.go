@@ -14,8 +14,9 @@ import (
 var (
 	errStale = fmt.Errorf("%w: %w: the transaction's snapshot is older than the lock, and may lack what an earlier holder wrote; "+
 		"retry the transaction, and begin it after the lock is acquired", driver.ErrUnavailable, store.ErrConflict)
-	errTxEnded = fmt.Errorf("%w: the server has already ended the transaction, so nothing is guarded: a statement such as TRUNCATE, "+
-		"CREATE or ALTER makes an implicit commit, and a deadlock rolls back; keep such statements out of a guarded transaction", errors.ErrUnsupported)
+	errTxEnded = fmt.Errorf("%w: %w: the server has already ended the transaction, so nothing is guarded: a statement such as TRUNCATE, "+
+		"CREATE or ALTER makes an implicit commit, and a deadlock rolls back; keep such statements out of a guarded transaction",
+		errors.ErrUnsupported, driver.ErrCommitUnknown)
 	errReadOnly = fmt.Errorf("%w: the transaction is read-only, and cannot record a tick", errors.ErrUnsupported)
 	errUnknown  = fmt.Errorf("%w: the lock's row is gone, and that may not have been the commit's doing", driver.ErrUnavailable)
 )
