@@ -60,6 +60,8 @@ func TestTheLocalFileMustBeAskedFor(t *testing.T) {
 	check.Contains(t, run(t, 0, home, "sqllock", "doctor", "--local"), file+" on this host")
 	check.Contains(t, run(t, 0, home, "sqllock", "--local", "migrate", "version", "--json"), file)
 	run(t, 64, home, "sqllock", "list", "--local", "--url", "sqlite://"+file)
+	// A service has no HOME, and must not get a file of its own.
+	check.Contains(t, run(t, 64, "HOME=", "XDG_STATE_HOME=", "sqllock", "list", "--local"), "HOME")
 }
 
 func TestCommandsTakeASchema(t *testing.T) {

@@ -43,6 +43,10 @@ func TestList(t *testing.T) {
 		for _, line := range lines[1:] {
 			check.Equal(t, "the column of the holder", strings.Index(line, "web-1"), strings.Index(lines[0], "HOLDER"))
 		}
+		kit.Acquire(ctx, t, l, "é\u009b2J\x7f\u202e\U000e0001")
+		for _, subcommand := range []string{"list", "show"} {
+			check.Contains(t, on(t, s, 0, subcommand, "é\u009b2J\x7f\u202e\U000e0001", "--json"), `"é\u009b2J\u007f\u202e\udb40\udc01"`)
+		}
 		check.Equal(t, "no match", on(t, s, 0, "list", "%", "--json"), "[]\n")
 		for _, subcommand := range []string{"list", "show", "revoke", "history"} {
 			check.Contains(t, on(t, s, 0, subcommand, "order:*"), `write: sqllock list "order:"`)

@@ -31,10 +31,14 @@ func (d *duration) String() string {
 
 var (
 	durationPart = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)\s*(\pL*)\s*`)
+	maybeMonths  = regexp.MustCompile(`[\d.]\s*M(\PL|$)`)
 	errDuration  = errors.New("write a length of time such as 500ms, 30s, 5m, 1h30m or 2d")
 )
 
 func (d *duration) Set(typed string) error {
+	if maybeMonths.MatchString(typed) {
+		return errors.New("M could be minutes or months; write 1m or 30d")
+	}
 	rest := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(typed)), "+")
 	var total time.Duration
 	for first := true; first || rest != ""; first = false {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -45,11 +46,17 @@ var schemes = map[string]opener{
 // Open opens a URL, the keywords of libpq, or a DSN of go-sql-driver/mysql.
 func Open(url string) (*Store, error) {
 	s, err := open(unquote(url))
+	if err == nil && strayPassword.MatchString(s.Address) { // which a failure to connect would quote
+		_ = s.Close() // it has not connected
+		err = errors.New("its password has run into its host, user or database; look for a wrong separator or an empty value before it")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadURL, err)
 	}
 	return s, nil
 }
+
+var strayPassword = regexp.MustCompile(`(?i)password\s*=`)
 
 func open(url string) (*Store, error) {
 	scheme, rest, isURL := strings.Cut(url, "://")

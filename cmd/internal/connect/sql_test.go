@@ -34,6 +34,8 @@ func TestBadSQLURLs(t *testing.T) {
 		"postgres://u:hunter2@h/d?sslmode=maybe": "sslmode", "u:hunter2@tcp(h": "DSN", "sqlite://": "no file", "sqlite://a.db?mode=ro": "no options",
 		"postgres://u:/a hunter2?@h/d": "percent-encode", "jdbc:sqlite:a.db": "sqlite://relative.db", "mysql://h/d?ssl-mode=maybe": "sslmode=disable",
 		"host=h password=a hunter2": "quote", "mysql://h/d?ssl-ca=ca.pem": "SSL_CERT_FILE",
+		"host=h user= password=hunter2": "separator", "host=h;user=u;Password=hunter2": "separator",
+		"postgres://h/d&password=hunter2": "separator", "mysql://h/d;password=hunter2": "separator",
 	} {
 		_, err := connect.Open(url)
 		if !errors.Is(err, connect.ErrBadURL) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

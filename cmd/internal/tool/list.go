@@ -2,7 +2,6 @@ package tool
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -147,7 +146,7 @@ type arrayWriter struct {
 }
 
 func (a *arrayWriter) add(e entry) error {
-	text, err := json.MarshalIndent(e, "  ", "  ")
+	text, err := asJSON(e, "  ")
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf16"
 
 	"github.com/locks/locks/cmd/internal/survey"
 	"github.com/locks/locks/internal/store"
@@ -148,9 +150,27 @@ func seconds(d time.Duration) *float64 {
 }
 
 func writeJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	text, err := asJSON(value, "")
+	if err == nil {
+		_, err = fmt.Fprintln(w, text)
+	}
+	return err
+}
+
+// asJSON also escapes those characters that JSON allows, but that can control a terminal.
+func asJSON[T any](value T, indent string) (string, error) {
+	text, err := json.MarshalIndent(value, indent, "  ")
+	var b strings.Builder
+	for _, r := range string(text) {
+		if r == '\n' || unicode.IsGraphic(r) {
+			b.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		}
+	}
+	return b.String(), err
 }
 
 func span(seconds *float64) string {

@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"strconv"
 	"time"
 
@@ -90,6 +92,9 @@ func (t *tool) withStore(cmd *cobra.Command, fn func(*connect.Store) error) erro
 	case err != nil:
 		return err
 	case t.local:
+		if _, err := os.UserHomeDir(); err != nil && !filepath.IsAbs(os.Getenv("XDG_STATE_HOME")) {
+			return cli.Usage("--local cannot find the file that this user's other processes lock: %v; set it, or give --url sqlite:///FILE", err)
+		}
 		if t.localFile, err = xdg.StateFile("sqllock/locks.db"); err != nil {
 			return fmt.Errorf("there is no folder for a local file: %w", err)
 		}
