@@ -148,8 +148,17 @@ func TestSnapshotFromBeforeAnotherStrategysHolderIsToldToRetry(t *testing.T) {
 			told(tx, "came and went")
 		}
 
+		tx := old() // leaves a row that nobody has committed under, like the one that is made next
+		b.must(sqllock.LockTx(b.ctx, db, tx, "made twice"))
+		b.must(tx.Rollback())
+		tx = old()
+		b.must(b.take(table, "made twice").Release(b.ctx))
+		if !b.IsPostgres() { // where the rollback leaves no row
+			told(tx, "made twice")
+		}
+
 		lock := b.take(table, "held at the snapshot")
-		tx := old()
+		tx = old()
 		b.must(lock.Release(b.ctx))
 		told(tx, lock.Name())
 

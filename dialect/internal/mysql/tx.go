@@ -134,6 +134,9 @@ func (m *Dialect) try(ctx context.Context, tx driver.Tx, name string) (bool, err
 	return m.wait(ctx, tx, name)
 }
 
+// rowStamp is a row's version, made to differ between two rows that nobody has committed under.
+const rowStamp = "IF(version = 0, TIMESTAMPDIFF(MICROSECOND, used_at, '1970-01-01'), version)"
+
 // checkSnapshot gives a locked row a new version. A plain read sees the
 // transaction's snapshot, and takes it now if there is none yet, while a write
 // sees the newest row. So they differ if the snapshot lacks a holder's commit.
@@ -143,7 +146,7 @@ func (m *Dialect) checkSnapshot(ctx context.Context, tx driver.Tx, name string, 
 		seen     sql.NullInt64
 		readOnly bool
 	)
-	err := tx.QueryRow(ctx, m.Qualify(onPrimary("SELECT (SELECT version FROM {schema}.sqllock_rows WHERE name = "+name+"), "+
+	err := tx.QueryRow(ctx, m.Qualify(onPrimary("SELECT (SELECT "+rowStamp+" FROM {schema}.sqllock_rows WHERE name = "+name+"), "+
 		mysqlReadOnly+" LIMIT 1"))).Scan(&seen, &readOnly)
 	if err != nil {
 		return err
@@ -156,7 +159,11 @@ func (m *Dialect) checkSnapshot(ctx context.Context, tx driver.Tx, name string, 
 			return cmp.Or(err, store.ErrOldSnapshot)
 		}
 	}
-	n, err := tx.Exec(ctx, m.inTx(newVersion+name+" AND version = "+mysqlNumber(seen.Int64)))
+	unchanged := "version = 0"
+	if seen.Valid {
+		unchanged = rowStamp + " = " + mysqlNumber(seen.Int64)
+	}
+	n, err := tx.Exec(ctx, m.inTx(newVersion+name+" AND "+unchanged))
 	if err == nil && n == 0 {
 		return store.ErrOldSnapshot
 	}
