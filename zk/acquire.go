@@ -111,6 +111,11 @@ func (c *contender) step(ctx context.Context, req driver.Request) error {
 		return err
 	}
 	created, alone := c.node.path == "", false
+	if created && req.Wake == nil {
+		if err := c.look(); err != nil {
+			return err
+		}
+	}
 	if created {
 		var err error
 		if alone, err = c.enqueue(ctx, req.Owner); err != nil {
@@ -145,6 +150,21 @@ func (c *contender) step(ctx context.Context, req driver.Request) error {
 	}
 	_, err = s.Write(c.dir, conn.Check(c.node.path, conn.AnyVersion))
 	return err
+}
+
+// look ends a try of a busy name before it has a node. The nodes of tries that
+// overlap would keep the name busy after its holder has gone.
+func (c *contender) look() error {
+	queue, foreign, err := c.session.queue(c.dir)
+	if len(queue) > 0 { // a follower may not have heard of the release
+		if _, err = c.session.Client.Sync(c.dir); err == nil {
+			queue, foreign, err = c.session.queue(c.dir)
+		}
+	}
+	if err != nil || foreign != "" || len(queue) == 0 {
+		return err
+	}
+	return c.wait(queue, nil)
 }
 
 // enqueue creates the contender's node, and reports whether it is the only one.

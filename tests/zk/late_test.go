@@ -32,3 +32,14 @@ func TestLateCreateRevivesNobody(t *testing.T) {
 	s.take(other, "job")
 	s.is(d.Release(s.ctx, g), driver.ErrLost)
 }
+
+// Tries that joined the queue would keep a free name busy for each other.
+func TestTryOfABusyNameMakesNoNode(t *testing.T) {
+	s := shared(t)
+	s.take(s.locker(), "job")
+	s.busy(s.locker(), "job")
+	_, stat, err := s.raw().Get(s.root + "/locks/job")
+	if s.must(err); stat.Cversion != 1 {
+		t.Errorf("the queue has changed %d times, and only the holder should have joined it", stat.Cversion)
+	}
+}
