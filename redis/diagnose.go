@@ -73,6 +73,9 @@ func (s server) diagnose(ctx context.Context) (found []doctor.Finding) {
 		if !c.Master {
 			role = doctor.New(doctor.Fail, "read-only", "this is a replica; connect to the master")
 		}
+		if c.Partial {
+			found = append(found, doctor.New(doctor.Warn, "connection", "this is one node of a Cluster, and names on the others fail; add mode=cluster"))
+		}
 		found = append(found, onHost(addr, []doctor.Finding{
 			doctor.New(doctor.OK, "version", "Redis %s", c.Version), role, durability(c, refusal), evicting(c, refusal), s.replication(c),
 		})...)

@@ -75,7 +75,11 @@ func (d *redlock) Acquire(ctx context.Context, req driver.Request) (driver.Grant
 	for i := range attempts {
 		attempts[i] = d.at(i).acquireOp(req)
 	}
-	votes := transport.Poll(ctx, d.members, transport.Answers[vote].Quorate, func(ctx context.Context, i int) (vote, error) {
+	settled := func(votes transport.Answers[vote]) bool {
+		starting := votes.Count(func(v vote) bool { return v.Err != nil })
+		return len(votes.Values())-starting >= votes.Quorum() || starting > votes.Spare()
+	}
+	votes := transport.Poll(ctx, d.members, settled, func(ctx context.Context, i int) (vote, error) {
 		v := d.at(i).acquire(ctx, req, attempts[i])
 		if errors.Is(v.Err, driver.ErrLocked) { // the server has just started, which is a vote against
 			return v, nil

@@ -2,6 +2,7 @@ package redis_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -83,6 +84,11 @@ func TestClusterSpreadsNames(t *testing.T) {
 
 	_, err := open(t, nodes[0].URL).Acquire(ctx, onEach[1])
 	broken(t, err, false, "mode=cluster")
+	for _, s := range nodes {
+		if found := fmt.Sprint(diagnose(t, s.URL)); !strings.Contains(found, "mode=cluster") {
+			t.Errorf("the doctor passes a single node: %s", found)
+		}
+	}
 	if found := diagnose(t, url); len(found) != 3*5 {
 		t.Errorf("want five findings for each master, got %v", found)
 	}

@@ -188,3 +188,10 @@ func TestReplicaThatNoClientSawCounts(t *testing.T) {
 	_, err := l.TryAcquire(ctx, name+"2")
 	broken(t, err, true, "0 of 1 replicas")
 }
+
+func TestRedlockHearsASlowServerBesideOneThatHasJustStarted(t *testing.T) {
+	ctx, name := begin(t)
+	d, links := behindProxies(t, append(several(t, 2), private(t, servers.StockRedis...)))
+	links[0].Latency(300 * time.Millisecond)
+	free(ctx, t, locker(t, d), name)
+}

@@ -26,6 +26,7 @@ const (
 type Condition struct {
 	Version   string
 	Master    bool
+	Partial   bool          // it is a node of a Cluster, and the client knows no other
 	Uptime    time.Duration // in whole seconds, and up to one too many
 	Policy    string        // maxmemory-policy
 	Limited   bool          // maxmemory is set
@@ -89,6 +90,7 @@ func (s *Server) ask(ctx context.Context, pipeline goredis.Pipeliner, last *Cond
 			lineage: lineage(info), read: now,
 		}
 		if field(info, "redis_mode")+field(info, "server_mode") == "cluster" { // Valkey has the second
+			c.Partial = s.cluster == nil
 			return c, s.needsKnownClient("a Cluster")
 		}
 		return c, nil
