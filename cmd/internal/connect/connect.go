@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -46,17 +45,11 @@ var schemes = map[string]opener{
 // Open opens a URL, the keywords of libpq, or a DSN of go-sql-driver/mysql.
 func Open(url string) (*Store, error) {
 	s, err := open(unquote(url))
-	if err == nil && strayPassword.MatchString(s.Address) { // which a failure to connect would quote
-		_ = s.Close() // it has not connected
-		err = errors.New("its password has run into its host, user or database; look for a wrong separator or an empty value before it")
-	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadURL, err)
 	}
 	return s, nil
 }
-
-var strayPassword = regexp.MustCompile(`(?i)password\s*=`)
 
 func open(url string) (*Store, error) {
 	scheme, rest, isURL := strings.Cut(url, "://")
@@ -64,6 +57,8 @@ func open(url string) (*Store, error) {
 	switch open := schemes[scheme]; {
 	case url == "":
 		return nil, errors.New("it is empty")
+	case !keywords.MatchString(url) && hasStrayPassword(url):
+		return nil, errStrayPassword
 	case isURL && open != nil:
 		return open(scheme + "://" + rest)
 	case keywords.MatchString(url):

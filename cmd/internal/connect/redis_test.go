@@ -69,8 +69,8 @@ func TestBadRedisURLs(t *testing.T) {
 		"a?master_name=m&password=s3cret%zz":   "percent-encode",
 		"a?master_name=m&password=s3cret;rest": "percent-encode",
 		"a?master_name=m&password=my&s3cret":   "percent-encode",
-		"a?dial_timeout=1s?password=s3cret":    "percent-encode",
-		"a/0;Password=s3cret":                  "percent-encode",
+		"a?dial_timeout=1s?password=s3cret":    "separator",
+		"a/0;Password=s3cret":                  "separator",
 		"a?pool_size=9999999999":               "out of range",
 		"a?mode=cluster&max_idle_conns=-9999999999": "out of range",
 	} {

@@ -91,6 +91,23 @@ func parse(raw string) (*url.URL, error) {
 	return u, nil
 }
 
+var (
+	passwordOption   = regexp.MustCompile(`(?i)password\s*=`)
+	loginPassword    = regexp.MustCompile(`:[^/].*@`)
+	errStrayPassword = errors.New("its password has run into another part; look for a wrong separator or an empty value before it")
+)
+
+// hasStrayPassword reports whether a URL or DSN has "password=" inside a host, user,
+// database or value, which a failure to connect would quote.
+func hasStrayPassword(raw string) bool {
+	place, query, _ := strings.Cut(raw, "?")
+	return passwordOption.MatchString(loginPassword.ReplaceAllString(place, "@")) ||
+		slices.ContainsFunc(strings.Split(query, "&"), func(option string) bool {
+			key, value, _ := strings.Cut(unescape(option), "=")
+			return passwordOption.MatchString(value) && !passwordOption.MatchString(key+"=")
+		})
+}
+
 // discreet replaces a parser's error if it may quote the end of a password that
 // was given as an option.
 func discreet(raw string, err error) error {

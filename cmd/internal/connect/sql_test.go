@@ -36,6 +36,9 @@ func TestBadSQLURLs(t *testing.T) {
 		"host=h password=a hunter2": "quote", "mysql://h/d?ssl-ca=ca.pem": "SSL_CERT_FILE",
 		"host=h user= password=hunter2": "separator", "host=h;user=u;Password=hunter2": "separator",
 		"postgres://h/d&password=hunter2": "separator", "mysql://h/d;password=hunter2": "separator",
+		"mysql://h/d?user=u%20password=hunter2": "separator", "postgres://h/d?statement_timeout=5,password=hunter2": "separator",
+		"mysql://u;password=hunter2@h/d": "separator", "u@tcp(h)/d?sql_mode=ANSI;password=hunter2": "separator",
+		"redis://h;password=hunter2": "separator", "redis://h:1,password=hunter2?mode=cluster": "separator", "zk://h/locks;password=hunter2": "separator",
 	} {
 		_, err := connect.Open(url)
 		if !errors.Is(err, connect.ErrBadURL) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
