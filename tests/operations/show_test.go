@@ -19,6 +19,7 @@ import (
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/child"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -305,6 +306,21 @@ func TestRevokeWaitsForAGuardToEnd(t *testing.T) {
 	})
 }
 
+func TestRevokeWaitsForAHolderThatCameAfterItsRead(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.Postgres}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		proxied, network := s.Proxied(t)
+		l, name := s.Locker(t, kit.LongLease), rand.Text()
+		first, read := kit.Acquire(ctx, t, l, name), network.HoldReply(proxy.Containing(name))
+		p := start(t, "sqllock", "revoke", "--wait=300ms", name, "--url", proxied.URL)
+		check.Receive(t, "the read of the holders", read.Caught)
+		check.OK(t, first.Release(ctx))
+		kit.Acquire(ctx, t, l, name)
+		read.Deliver()
+		output, code := p.Rest(t)
+		check.Equal(t, "exit code after "+output, code, 75)
+	})
+}
+
 // Someone has edited the row by hand, and not committed.
 func TestRevokeNamesWhoHasLockedTheRow(t *testing.T) {
 	kit.Slow(t)
@@ -342,7 +358,7 @@ func TestMigrateDownSparesHoldersAndTicks(t *testing.T) {
 			check.OK(t, lock.Release(ctx))
 		}
 		check.Contains(t, on(t, s, 0, "migrate", "down"), "dropped")
-		check.Contains(t, on(t, s, 0, "migrate", "down"), "no tables")
+		check.Contains(t, on(t, s, 0, "migrate", "down"), "no migration is on record")
 		on(t, s, 0, "migrate", "up")
 		run(t, 0, under(s, "true", "--once-per", "1d", "report")...)
 		check.Contains(t, on(t, s, 75, "migrate", "down"), `"report"`, "ticks", "--force")

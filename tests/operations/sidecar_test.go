@@ -10,6 +10,7 @@ import (
 
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -64,6 +65,18 @@ func TestSidecarSweepsOnce(t *testing.T) {
 		check.OK(t, s.Seed("n", 3))
 		check.Contains(t, run(t, 0, "sqllock-reaper", "--once", "--url", s.URL), "crashed=3", "deleted=3")
 	})
+}
+
+func TestInterruptedSweepIsNoSuccess(t *testing.T) {
+	t.Parallel()
+	s, network := targets.Postgres.Fresh(t).Proxied(t)
+	held := network.HoldRequest(proxy.Containing("sqllock_locks"))
+	p := start(t, "sqllock-reaper", "--once", "--url", s.URL)
+	check.Receive(t, "the sweep", held.Caught)
+	p.Signal(syscall.SIGTERM)
+	if output, code := p.Rest(t); code == 0 {
+		t.Errorf("it exits with 0, and says %q", output)
+	}
 }
 
 func TestSidecarUsage(t *testing.T) {

@@ -112,7 +112,7 @@ func (s *sidecar) run(cmd *cobra.Command, _ []string) error {
 		s.logger.Info("reaper started", "schedule", s.schedule, "retention", s.retention)
 		err = r.Run(ctx)
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && !s.once {
 		s.logger.Info("reaper stopped")
 		return nil
 	}

@@ -138,7 +138,7 @@ func migrated(before, after, latest int) string {
 	case after == 0 && before > 0:
 		return "dropped the tables"
 	case after == 0:
-		return `the database has no tables of sqllock; "sqllock migrate up" makes them`
+		return `no migration is on record; "sqllock migrate up" makes the tables, and "sqllock doctor" checks those that another tool has made`
 	case after > before:
 		return fmt.Sprintf("migrated the tables from version %d to %d; they are ready for locks", before, after)
 	case after < latest:

@@ -158,10 +158,10 @@ func (r *revocation) run(ctx context.Context, force bool, wait waitFlag) (err er
 	}
 }
 
-// remains reports whether a holder is one of those that were revoked. A later
-// one shows that the name has been free.
+// remains reports whether a holder is one of those that were revoked, which it may
+// have become after they were read. A later one shows that the name has been free.
 func (r *revocation) remains(h sqllock.Info) bool {
-	return slices.ContainsFunc(r.before.Holders, func(old sqllock.Info) bool { return old.Token == h.Token })
+	return h.Revoked && r.token == 0 || slices.ContainsFunc(r.before.Holders, func(old sqllock.Info) bool { return old.Token == h.Token })
 }
 
 // obstacle says why the name is not yet free, or is nil.
