@@ -211,13 +211,14 @@ func (t *Table) sweep(trip, lease time.Duration) {
 		took = time.Since(start)
 		return err
 	})
-	cost := time.Duration(len(rows)) * sweepCost
+	found := len(rows)
 	t.mu.Lock()
 	rows = slices.DeleteFunc(rows, func(row store.Ref) bool {
 		r := t.requests[keyOf(row.ID)]
 		return r != nil && r.row.ID == row.ID
 	})
 	t.mu.Unlock()
+	cost := time.Duration(found-len(rows)) * sweepCost // orphans that are left must not put off the next search
 	for orphans := range slices.Chunk(rows, 4*batchSize) {
 		if err != nil {
 			break // a later beat tries again
