@@ -20,9 +20,9 @@ import (
 // the commit was lost, and the store could not be asked. After any other error,
 // and after a panic, nothing is committed.
 //
-// On MySQL and MariaDB a statement such as TRUNCATE or ALTER commits by itself, and
-// so does each after it. The guard then fails with both ErrCommitUnknown and
-// [errors.ErrUnsupported], and a repeat would do the work again.
+// On MySQL and MariaDB, keep statements such as TRUNCATE and ALTER out of fn. They
+// commit by themselves, as does each after them, so no error undoes that work. A guard
+// that is reached then fails with both ErrCommitUnknown and [errors.ErrUnsupported].
 func (l *Locker) DoTx(ctx context.Context, db *sql.DB, name string, fn func(context.Context, *sql.Tx) error, opts ...Option) error {
 	return l.DoTxWith(ctx, name, sqlWork(db, nil, fn), opts...)
 }

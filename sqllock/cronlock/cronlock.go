@@ -57,6 +57,7 @@ func Add(c *cron.Cron, spec string, l *sqllock.Locker, name string, job Job, opt
 // commits exactly once. If job returns nil and its work is not committed, job is
 // called again, up to five times in all, unless an operator took the lock away.
 // As with Add, an error of job itself ends the run, even one that an outage caused.
+// A job that commits by itself (see [sqllock.Locker.DoTx]) runs on every replica.
 func AddTx(c *cron.Cron, spec string, l *sqllock.Locker, db *sql.DB, name string, job TxJob, opts ...sqllock.Option) (cron.EntryID, error) {
 	if l == nil || db == nil || job == nil {
 		return 0, fmt.Errorf("sqllock: cron %q: %w: the Locker, the *sql.DB or the job is nil", name, sqllock.ErrInvalidArgument)
