@@ -76,8 +76,8 @@ func (d *redlock) Acquire(ctx context.Context, req driver.Request) (driver.Grant
 		attempts[i] = d.at(i).acquireOp(req)
 	}
 	settled := func(votes transport.Answers[vote]) bool {
-		starting := votes.Count(func(v vote) bool { return v.Err != nil })
-		return len(votes.Values())-starting >= votes.Quorum() || starting > votes.Spare()
+		usable, against := votes.Count(func(v vote) bool { return v.Err == nil }), votes.Count(func(v vote) bool { return !v.granted() })
+		return votes.Quorate() && (usable >= votes.Quorum() || against > votes.Spare())
 	}
 	votes := transport.Poll(ctx, d.members, settled, func(ctx context.Context, i int) (vote, error) {
 		v := d.at(i).acquire(ctx, req, attempts[i])
