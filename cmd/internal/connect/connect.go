@@ -45,6 +45,10 @@ var schemes = map[string]opener{
 // Open opens a URL, the keywords of libpq, or a DSN of go-sql-driver/mysql.
 func Open(url string) (*Store, error) {
 	s, err := open(unquote(url))
+	if err == nil && passwordOption.MatchString(s.Address) {
+		_ = s.Close() // it has not connected
+		err = errStrayPassword
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadURL, err)
 	}

@@ -59,9 +59,6 @@ func openPostgresWith(raw, joint string) (*Store, error) {
 		extra["application_name"] = name
 	}
 	address := fmt.Sprintln(config.Host, config.Port, config.Database, config.User, extra["search_path"], extra["options"])
-	if passwordOption.MatchString(address) {
-		return nil, errStrayPassword
-	}
 	return sqlStore("postgres", address, stdlib.OpenDB(*config)), nil
 }
 

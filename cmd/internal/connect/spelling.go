@@ -93,7 +93,7 @@ func parse(raw string) (*url.URL, error) {
 
 var (
 	passwordOption   = regexp.MustCompile(`(?i)password\s*=`)
-	loginPassword    = regexp.MustCompile(`:[^/].*@`)
+	loginPassword    = regexp.MustCompile(`:[^/:]*@`)
 	errStrayPassword = errors.New("its password has run into another part; look for a wrong separator or an empty value before it")
 )
 

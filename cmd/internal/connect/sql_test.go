@@ -38,6 +38,7 @@ func TestBadSQLURLs(t *testing.T) {
 		"postgres://h/d&password=hunter2": "separator", "mysql://h/d;password=hunter2": "separator",
 		"mysql://h/d?user=u%20password=hunter2": "separator", "postgres://h/d?statement_timeout=5,password=hunter2": "separator",
 		"mysql://u;password=hunter2@h/d": "separator", "u@tcp(h)/d?sql_mode=ANSI;password=hunter2": "separator",
+		"u:a?b@tcp(h)/d;password=hunter2": "separator", "mysql://h/d;password%3Dhunter2": "separator", "jdbc:mysql://u;password=hunter2@h/d": "separator",
 		"redis://h;password=hunter2": "separator", "redis://h:1,password=hunter2?mode=cluster": "separator", "zk://h/locks;password=hunter2": "separator",
 	} {
 		_, err := connect.Open(url)
