@@ -37,7 +37,7 @@ var (
 
 func (d *duration) Set(typed string) error {
 	if maybeMonths.MatchString(typed) {
-		return errors.New("M could be minutes or months; write 1m or 30d")
+		return errors.New("the unit M could be minutes or months; write 1m or 30d")
 	}
 	rest := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(typed)), "+")
 	var total time.Duration
