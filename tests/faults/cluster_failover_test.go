@@ -148,7 +148,7 @@ func TestPromotionWithLag(t *testing.T) {
 		}
 		forgotten = append(forgotten, take(name))
 	}
-	p.promote()
+	p.promote(0)
 
 	check.OK(t, guard(ctx, kept, b.db))
 	for _, first := range forgotten {

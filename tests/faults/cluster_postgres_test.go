@@ -199,8 +199,9 @@ func (p *pair) lag() {
 	p.stream.Reset()
 }
 
-func (p *pair) promote() {
+func (p *pair) promote(outage time.Duration) {
 	p.primary.Close()
+	time.Sleep(outage)
 	check.OK(p.t, targets.Store{Target: targets.Postgres, URL: p.standby.URL}.Exec("SELECT pg_promote()"))
 	p.primary = p.standby
 	p.door.Redirect(p.primary.Addr)
@@ -216,7 +217,7 @@ func lagging(t *testing.T) *site {
 		p.lag()
 		r.progress(*between)
 		time.Sleep(upTo(random, lease/2))
-		p.promote()
+		p.promote(3 * time.Second) // what the manual asks for, with so short a lease
 		r.Add(history.Event{Kind: history.Forgot, From: from, At: history.Now()})
 		p.follow()
 	}}}

@@ -90,3 +90,22 @@ func TestTokensRiseAcrossAResumeWithWaiters(t *testing.T) {
 		}
 	})
 }
+
+// The row comes back as it would on a replica that is promoted with lag, or in a restore.
+func TestTokensRisePastAWaiterWhoseExpiryIsForgotten(t *testing.T) {
+	kit.Each(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
+		var last int64
+		proxied, network := s.Proxied(t)
+		l, rises := s.Locker(t, kit.LongLease), rising(t, &last)
+		lock := kit.Free(ctx, t, l, "n")
+		passed := kit.Pending(ctx, t, proxied.Locker(t, kit.LongLease), "n")
+		kit.Queued(ctx, t, l, "n", 1)
+		network.BlackHole(true)
+		check.OK(t, s.Exec("CREATE TABLE replica AS SELECT * FROM sqllock_locks WHERE state = 'waiting'"))
+		check.OK(t, lock.Release(ctx))
+		check.OK(t, rises("past the waiter", kit.Acquire(ctx, t, l, "n")).Release(ctx))
+		check.OK(t, s.Exec("INSERT INTO sqllock_locks SELECT * FROM replica"))
+		network.BlackHole(false)
+		rises("once the waiter was back,", kit.Granted(t, passed))
+	})
+}

@@ -142,7 +142,9 @@ func (t *Table) renewWaiters(sent time.Time) {
 		if sent.After(r.sent) && age(r.sent) < brief(r.wait.Lease)*9/10 {
 			r.sent = sent
 		}
-		r.wait.beaten = sent
+		if w := r.wait; sent.After(w.beaten) {
+			w.slept, w.beaten = w.asleep(), sent
+		}
 	}
 }
 
@@ -164,11 +166,8 @@ func (t *Table) beatForWaiters() {
 	var due time.Time
 	limit := store.MaxBrief
 	for r := range t.waiters {
-		last, lease := r.sent, brief(r.wait.Lease)
-		if r.wait.beaten.After(last) {
-			last = r.wait.beaten
-		}
-		if next := last.Add(lease / 3); due.IsZero() || next.Before(due) {
+		lease := brief(r.wait.Lease)
+		if next := r.wait.beaten.Add(lease / 3); due.IsZero() || next.Before(due) {
 			due = next
 		}
 		limit = min(limit, lease)

@@ -199,7 +199,7 @@ func (t *Table) sendEnqueues(ops []*enqueue, how store.How) {
 			r.row.ID = ""
 		}
 		if w := r.wait; w != nil {
-			if w.standing = a; a.Outcome == store.Holds && !setWaits {
+			if w.standing, w.beaten = a, sent; a.Outcome == store.Holds && !setWaits {
 				w.state = store.Granted
 			}
 			if a.Outcome == store.Waits {

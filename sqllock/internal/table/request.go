@@ -33,13 +33,18 @@ type wait struct {
 	guard    store.Outcome
 	failure  error // of the latest look
 	since    time.Time
-	beaten   time.Time     // when the latest beat was sent, in time or not
+	beaten   time.Time     // when the enqueue or the latest beat was sent, in time or not
+	slept    bool          // an earlier beat found it asleep
 	turn     time.Duration // of its line, once it has left that
 	cycles   cycleSearch
 }
 
 // brief is the lease of a row until it is confirmed.
 func brief(lease time.Duration) time.Duration { return min(lease, store.MaxBrief) }
+
+// asleep reports whether a wait has ever gone without a beat for the longest brief
+// lease. Others may then have passed its row, on a primary that has been replaced since.
+func (w *wait) asleep() bool { return w.slept || age(w.beaten) >= store.MaxBrief*9/10 }
 
 func (w *wait) asked(id string) store.Request {
 	return store.Request{Name: w.Name, ID: id, Owner: w.Owner, Mode: queue.ModeOf(w.Request), Lease: w.Lease.Microseconds(), Fixed: w.Fixed, State: w.state}
