@@ -164,7 +164,7 @@ func (t *Table) confirm(ctx context.Context, reqs []driver.Request, all []*reque
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// Of a set, only the requests that had to wait have counted the beats.
-	awake := slices.ContainsFunc(all, func(r *request) bool { return r.wait != nil && !r.wait.asleep() })
+	awake := slices.ContainsFunc(all, func(r *request) bool { return r.wait == nil || !r.wait.asleep() })
 	for k, i := range which {
 		r := all[i]
 		if err := failure(answers[k].Outcome); errors.Is(err, driver.ErrLost) || !awake {
