@@ -217,7 +217,7 @@ func lagging(t *testing.T) *site {
 		p.lag()
 		r.progress(*between)
 		time.Sleep(upTo(random, lease/2))
-		p.promote(3 * time.Second) // what the manual asks for, with so short a lease
+		p.promote(3 * time.Second) // as the manual asks, for tokens to rise
 		r.Add(history.Event{Kind: history.Forgot, From: from, At: history.Now()})
 		p.follow()
 	}}}

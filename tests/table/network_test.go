@@ -70,3 +70,29 @@ func TestWriterOfTheSQLiteFileMakesNoNameBusy(t *testing.T) {
 		kit.Free(ctx, t, l, "n")
 	})
 }
+
+func TestLongWriteOfTheSQLiteFileCostsNoWaiterItsTurn(t *testing.T) {
+	kit.Each(t, []targets.Target{targets.SQLite}, func(t *testing.T, ctx context.Context, s targets.Store) {
+		l := s.Locker(t, kit.LongLease)
+		lock := kit.Free(ctx, t, l, "n")
+		first := kit.Pending(ctx, t, s.Locker(t, kit.LongLease), "n")
+		kit.Queued(ctx, t, l, "n", 1)
+		tx := check.Begin(t, s.DB(t), sql.LevelDefault)
+		check.OK(t, lock.Guard(ctx, tx))
+		kit.Queued(ctx, t, l, "n", 0) // no beat gets through
+		check.OK(t, tx.Commit())
+		kit.Queued(ctx, t, l, "n", 1)
+		second := kit.Pending(ctx, t, s.Locker(t, kit.LongLease), "n")
+		kit.Queued(ctx, t, l, "n", 2)
+		check.OK(t, lock.Release(ctx))
+		select {
+		case lock = <-first:
+			check.OK(t, lock.Release(ctx))
+			kit.Granted(t, second)
+		case <-second:
+			t.Error("the later waiter came first")
+			check.OK(t, l.ForceRelease(ctx, "n"))
+			kit.Granted(t, first)
+		}
+	})
+}

@@ -157,17 +157,20 @@ func (t *Table) confirm(ctx context.Context, reqs []driver.Request, all []*reque
 			edits[k].Action = store.Fix
 		}
 	}
+	if t.overslept(all, reqs[0].Lease) {
+		return errAgain
+	}
 	answers, err := t.edit(ctx, edits)
 	if err != nil {
 		return err
+	} else if t.overslept(all, reqs[0].Lease) {
+		return errAgain
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// Of a set, only the requests that had to wait have counted the beats.
-	awake := slices.ContainsFunc(all, func(r *request) bool { return r.wait == nil || !r.wait.asleep() })
 	for k, i := range which {
 		r := all[i]
-		if err := failure(answers[k].Outcome); errors.Is(err, driver.ErrLost) || !awake {
+		if err := failure(answers[k].Outcome); errors.Is(err, driver.ErrLost) {
 			r.row.Position = 0
 			return errAgain
 		} else if err != nil {
@@ -177,6 +180,25 @@ func (t *Table) confirm(ctx context.Context, reqs []driver.Request, all []*reque
 		grants[i] = grantOf(reqs[i], r.row)
 	}
 	return nil
+}
+
+// overslept gives up the positions of requests that have been out of touch. Others may
+// have passed them with higher tokens, on a primary that has been replaced since.
+func (t *Table) overslept(all []*request, lease time.Duration) bool {
+	awake := func(r *request) bool {
+		if r.wait == nil { // its grant came too late for the Locker, which asks again
+			return age(r.sent) < max(lease, store.MaxBrief)*9/10
+		}
+		return !r.wait.asleep()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	// Of a set, only those that had to wait count the beats. SQLite has no replica, and any long write holds up its beats.
+	if slices.ContainsFunc(all, awake) || (*t.dialect.Load()).Name() == "sqlite" {
+		return false
+	}
+	all[0].row.Position = 0
+	return true
 }
 
 // busy is the answer for a request that does not hold.

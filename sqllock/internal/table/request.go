@@ -42,8 +42,7 @@ type wait struct {
 // brief is the lease of a row until it is confirmed.
 func brief(lease time.Duration) time.Duration { return min(lease, store.MaxBrief) }
 
-// asleep reports whether a wait has ever gone without a beat for the longest brief
-// lease. Others may then have passed its row, on a primary that has been replaced since.
+// asleep reports whether a wait has ever gone without a beat for the longest brief lease.
 func (w *wait) asleep() bool { return w.slept || age(w.beaten) >= store.MaxBrief*9/10 }
 
 func (w *wait) asked(id string) store.Request {
