@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"reflect"
+	"time"
 
 	"github.com/locks/locks/sqllock/driver"
 )
@@ -84,9 +85,27 @@ type sqlWorkTx struct {
 	fn  func(context.Context, *sql.Tx) error
 }
 
-func (t sqlWorkTx) Run(ctx context.Context) error  { return t.fn(ctx, t.own) }
-func (t sqlWorkTx) Commit(context.Context) error   { return t.own.Commit() }
-func (t sqlWorkTx) Rollback(context.Context) error { return t.own.Rollback() }
+func (t sqlWorkTx) Run(ctx context.Context) error      { return t.fn(ctx, t.own) }
+func (t sqlWorkTx) Commit(ctx context.Context) error   { return endTx(ctx, t.own.Commit) }
+func (t sqlWorkTx) Rollback(ctx context.Context) error { return endTx(ctx, t.own.Rollback) }
+
+// endTx waits for a commit or rollback until a second after ctx has ended. Most SQL
+// drivers give those no context, and wait for a silent server until TCP gives up.
+func endTx(ctx context.Context, end func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- end() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(time.Second):
+		return ended(ctx)
+	}
+}
 
 // notTx refuses every statement.
 type notTx struct{ err error }

@@ -11,6 +11,7 @@ import (
 	"github.com/locks/locks/sqllock/driver"
 	"github.com/locks/locks/tests/internal/check"
 	"github.com/locks/locks/tests/internal/kit"
+	"github.com/locks/locks/tests/internal/proxy"
 	"github.com/locks/locks/tests/internal/targets"
 )
 
@@ -29,6 +30,21 @@ func TestDoTxOnAPoolOfOne(t *testing.T) {
 			check.Equal(t, "ran", ran, want)
 		}
 		check.OK(t, kit.Free(ctx, t, s.Locker(t), name).Release(ctx))
+	})
+}
+
+func TestDoTxEndsWithItsContextWhenTheCommitGetsNoReply(t *testing.T) {
+	kit.Each(t, append([]targets.Target{targets.PostgresPQ}, kit.Networked...), func(t *testing.T, ctx context.Context, s targets.Store) {
+		proxied, network := s.Proxied(t)
+		db, l, done := proxied.DB(t), s.Locker(t), make(chan error, 1)
+		reply := network.HoldReply(proxy.Commit)
+		defer network.Reset()
+		ctx, cancel := context.WithCancel(ctx)
+		go func() { done <- l.DoTx(ctx, db, "n", func(context.Context, *sql.Tx) error { return nil }) }()
+		check.Receive(t, "the commit", reply.Caught)
+		reply.Silence()
+		cancel()
+		check.OK(t, check.Receive(t, "DoTx to find that it has committed", done))
 	})
 }
 
