@@ -4,7 +4,6 @@ package faults_test
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -27,7 +26,7 @@ const patroniConfig = `
 scope: locks
 name: member{port}
 restapi: {listen: "{inside}:{api}", connect_address: "127.0.0.1:{api}"}
-etcd3: {hosts: ["{etcd}"], use_proxies: true}
+etcd: {hosts: ["{etcd}"], use_proxies: true}
 watchdog: {mode: "off"}
 bootstrap:
   initdb: [{encoding: UTF8}, {auth: trust}, no-locale, no-sync]
@@ -94,12 +93,14 @@ func patroni(t *testing.T) *cluster {
 	return c
 }
 
+// etcd serves its API v2. Under v3 Patroni caches the keys, and a leader whose
+// cache has gone stale never names a synchronous standby.
 func etcd(w *wiring) machine {
 	peers := "http://" + inside + ":" + freePort(w.t)
 	s := prepare(w.t, func(s *servers.Server) error {
 		program, err := servers.Find("etcd")
 		s.Command = []string{
-			program, "--data-dir", "data", "--listen-client-urls", "http://" + inside + ":" + s.Port, "--advertise-client-urls", "http://" + s.Addr,
+			program, "--enable-v2", "--data-dir", "data", "--listen-client-urls", "http://" + inside + ":" + s.Port, "--advertise-client-urls", "http://" + s.Addr,
 			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
 		}
 		s.Ready = func(ctx context.Context) error { return s.Ask(ctx, "GET /health HTTP/1.0\r\n\r\n", `"health":"true"`) }
@@ -123,8 +124,7 @@ func standbys(ctx context.Context, leader machine) (states []string, err error) 
 
 // namesSyncStandby reports whether etcd has a synchronous standby for a leader.
 func namesSyncStandby(ctx context.Context, store, leader machine) bool {
-	query := fmt.Sprintf(`{"key":%q}`, base64.StdEncoding.EncodeToString([]byte("/service/locks/sync")))
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+store.Addr+"/v3/kv/range", strings.NewReader(query))
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+store.Addr+"/v2/keys/service/locks/sync", nil)
 	if err != nil {
 		return false
 	}
@@ -134,12 +134,12 @@ func namesSyncStandby(ctx context.Context, store, leader machine) bool {
 		return false
 	}
 	defer func() { _ = reply.Body.Close() }()
-	var found struct{ Kvs []struct{ Value []byte } }
+	var found struct{ Node struct{ Value string } }
 	var state struct {
 		Leader  string
 		Standby string `json:"sync_standby"`
 	}
-	return json.NewDecoder(reply.Body).Decode(&found) == nil && len(found.Kvs) == 1 && json.Unmarshal(found.Kvs[0].Value, &state) == nil &&
+	return json.NewDecoder(reply.Body).Decode(&found) == nil && json.Unmarshal([]byte(found.Node.Value), &state) == nil &&
 		state.Leader == "member"+leader.Port && state.Standby != ""
 }
 

@@ -134,8 +134,8 @@ func (r *run) hear(s *seat, line string) {
 // vacate ends a seat's client. One that is asked to stop must do so cleanly.
 func (r *run) vacate(s *seat, signal syscall.Signal) {
 	s.process.Signal(signal)
-	// lib/pq keeps a transaction on a silent connection until TCP gives up.
-	if r.store.Name == targets.PostgresPQ.Name && !within(r.soon(), s.ended) {
+	// Only pgx ends a worker's own commit on a silent connection before TCP gives up.
+	if (r.store.PQ || r.store.IsSQL() && !r.store.IsPostgres() && r.store.Target != targets.SQLite) && !within(r.soon(), s.ended) {
 		from := history.Now()
 		s.proxies[0].Reset()
 		r.Add(history.Event{Kind: history.Severed, Client: s.client, From: from, At: history.Now()})
