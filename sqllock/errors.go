@@ -32,8 +32,8 @@ var (
 	// ErrAlreadyHeld means that the context comes from a lock on the same
 	// name, so that waiting would never end. See [Reentrant].
 	ErrAlreadyHeld = errors.New("lock is already held by this context")
-	// ErrCommitUnknown means that a transaction of [Locker.DoTx] may or may not have
-	// been committed. Look at the data before doing its work again.
+	// ErrCommitUnknown means that a transaction of [Locker.DoTx] or [Lock.InTx] may have
+	// been committed, or may yet be. Before doing its work again, look at the data under a new grant.
 	ErrCommitUnknown = driver.ErrCommitUnknown
 	// ErrClosed means that the Locker has been closed.
 	ErrClosed = errors.New("locker is closed")

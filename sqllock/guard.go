@@ -102,7 +102,8 @@ func (k *claim) whyNotHeld() error {
 // InTx runs fn in a transaction on db, guards it, and commits. It rolls back
 // if fn fails or panics, or the lock is lost, and does not call fn if the lock
 // is lost already. The context of fn ends with ctx or with the lock. opts may
-// be nil.
+// be nil. After [ErrCommitUnknown], whatever else the error matches, the commit
+// may have taken effect.
 func (k *Lock) InTx(ctx context.Context, db *sql.DB, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) error) error {
 	return k.InTxWith(ctx, sqlWork(db, opts, fn))
 }
@@ -126,7 +127,14 @@ func (ks claims) inTx(ctx context.Context, work driver.Work) error {
 		if err := ks.guard(ctx, tx); err != nil {
 			return err
 		}
-		return fail("commit under", name, tx.Commit(ctx))
+		if ctx.Err() != nil {
+			return fail("commit under", name, ended(ctx))
+		}
+		err := tx.Commit(ctx)
+		if err != nil && !rolledBack(err) {
+			err = fmt.Errorf("%w: %w", ErrCommitUnknown, err)
+		}
+		return fail("commit under", name, err)
 	})
 	if err != nil {
 		return ks.withLoss(err)

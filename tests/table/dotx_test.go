@@ -33,18 +33,24 @@ func TestDoTxOnAPoolOfOne(t *testing.T) {
 	})
 }
 
-func TestDoTxEndsWithItsContextWhenTheCommitGetsNoReply(t *testing.T) {
+func TestCommitThatGetsNoReplyEndsWithItsContext(t *testing.T) {
 	kit.Each(t, append([]targets.Target{targets.PostgresPQ}, kit.Networked...), func(t *testing.T, ctx context.Context, s targets.Store) {
 		proxied, network := s.Proxied(t)
-		db, l, done := proxied.DB(t), s.Locker(t), make(chan error, 1)
-		reply := network.HoldReply(proxy.Commit)
+		db, l := proxied.DB(t), s.Locker(t)
 		defer network.Reset()
-		ctx, cancel := context.WithCancel(ctx)
-		go func() { done <- l.DoTx(ctx, db, "n", func(context.Context, *sql.Tx) error { return nil }) }()
-		check.Receive(t, "the commit", reply.Caught)
-		reply.Silence()
-		cancel()
-		check.OK(t, check.Receive(t, "DoTx to find that it has committed", done))
+		unanswered := func(call func(context.Context) error) error {
+			reply, done := network.HoldReply(proxy.Commit), make(chan error, 1)
+			ctx, cancel := context.WithCancel(ctx)
+			go func() { done <- call(ctx) }()
+			check.Receive(t, "the commit", reply.Caught)
+			reply.Silence()
+			cancel()
+			return check.Receive(t, "the call to end", done)
+		}
+		work := func(context.Context, *sql.Tx) error { return nil }
+		check.OK(t, unanswered(func(ctx context.Context) error { return l.DoTx(ctx, db, "n", work) }))
+		lock := kit.Free(ctx, t, l, "n")
+		check.Is(t, unanswered(func(ctx context.Context) error { return lock.InTx(ctx, db, nil, work) }), sqllock.ErrCommitUnknown)
 	})
 }
 
