@@ -281,6 +281,9 @@ func fullHouse(s *stage) {
 				}
 			}
 		}
+		if h := b.attempt(history.Exclusive, s.lease/4); h != nil { // unlike a try, it joins the queue
+			holds = append(holds, h)
+		}
 		for _, h := range holds {
 			h.Holds()
 		}
