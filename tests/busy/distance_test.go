@@ -69,7 +69,11 @@ func TestDistantWaiterIsOvertakenOnlyOnItsWay(t *testing.T) {
 
 func TestCallsOnABusyNameTakeAFewRoundTrips(t *testing.T) {
 	inTurn(t, kit.Networked, func(t *testing.T, ctx context.Context, s targets.Store) {
-		l, network := distant(ctx, t, s, far, kit.LongLease)
+		proxied, network := s.Proxied(t)
+		l := lockers(ctx, t, proxied, 1, 1, kit.LongLease)[0] // a larger pool opens a connection in the background, which would be counted
+		check.OK(t, l.Do(ctx, "warm", func(context.Context, *sqllock.Lock) error { return nil }))
+		network.Latency(far)
+		defer network.Latency(0)
 		few := func(t *testing.T, what string, call func() error) {
 			before := network.Requests()
 			check.OK(t, call())
